@@ -1,0 +1,3 @@
+from multirank.cli import main
+
+raise SystemExit(main())

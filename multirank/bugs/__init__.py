@@ -1,0 +1,1 @@
+"""The `known_bug` marker, version ranges and verdicts: pure functions on plain data."""

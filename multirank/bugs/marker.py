@@ -1,0 +1,131 @@
+"""Reads and checks the arguments of a `known_bug` marker."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from multirank.bugs import ranges
+from multirank.failure import Failure
+
+DEVICES = ("cpu", "cuda")
+HELP = (
+    "known_bug(id, when=, match=, where=None, device=None, seen_on=None): the test fails with "
+    "this signature on these versions, and any other outcome is a failure"
+)
+
+_REPORTED = re.compile(r"(?P<repo>[A-Za-z0-9][\w.-]*/[\w.-]+)#(?P<number>[1-9][0-9]*)")
+_UNREPORTED = re.compile(r"unreported/[a-z0-9]+(-[a-z0-9]+)*")
+# A pattern that fits all of these would fit any failure.
+_UNRELATED_ERRORS = (
+    "ZeroDivisionError: division by zero",
+    "KeyError: 'weight'",
+    "OSError: [Errno 28] No space left on device",
+)
+_UNRELATED_PLACES = ("/home/a/train.py", "/usr/lib/python3/json/decoder.py", "/opt/x/_io.py")
+
+
+@dataclass(frozen=True)
+class KnownBug:
+    id: str
+    when: tuple[Requirement, ...]
+    match: re.Pattern[str]
+    where: re.Pattern[str] | None
+    device: str | None
+    seen_on: tuple[str, ...]
+
+    @property
+    def range(self) -> str:
+        # `packaging` sorts "<" before ">", and a range reads better from its lower end.
+        return "; ".join(
+            r.name + ",".join(sorted(map(str, r.specifier), key=lambda b: (b[0] != ">", b)))
+            for r in self.when
+        )
+
+    def fits(self, failure: Failure) -> bool:
+        if failure.broken or not any(map(self.match.search, failure.errors)):
+            return False
+        return self.where is None or any(map(self.where.search, failure.places))
+
+
+def link(bug_id: str) -> str:
+    """The upstream report, or the page of this project that stands in for one."""
+    if found := _REPORTED.fullmatch(bug_id):
+        return f"https://github.com/{found['repo']}/issues/{found['number']}"
+    return f"docs/{bug_id}.md"
+
+
+def parse(args: Sequence[Any], kwargs: Mapping[str, Any]) -> KnownBug:
+    """Raises ValueError, with the cause, for a malformed marker."""
+    try:
+        inspect.signature(_known_bug).bind(*args, **kwargs)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    return _known_bug(*args, **kwargs)
+
+
+def _known_bug(
+    id: object,
+    *,
+    when: object,
+    match: object,
+    where: object = None,
+    device: object = None,
+    seen_on: object = None,
+) -> KnownBug:
+    if not isinstance(id, str) or not (_REPORTED.fullmatch(id) or _UNREPORTED.fullmatch(id)):
+        raise ValueError(f"the id {id!r} is neither 'owner/repo#N' nor 'unreported/short-name'")
+    if device is not None and device not in DEVICES:
+        raise ValueError(f"device={device!r} is neither 'cpu' nor 'cuda'")
+    proven = DEVICES if seen_on is None else _strings("seen_on", seen_on, may_be_empty=True)
+    if not set(proven) <= set(DEVICES):
+        raise ValueError(f"seen_on={seen_on!r} may name only 'cpu' and 'cuda'")
+    return KnownBug(
+        id=id,
+        when=_requirements(when),
+        match=_pattern("match", match, _UNRELATED_ERRORS),
+        where=None if where is None else _pattern("where", where, _UNRELATED_PLACES),
+        device=None if device is None else str(device),
+        seen_on=proven,
+    )
+
+
+def _requirements(when: object) -> tuple[Requirement, ...]:
+    try:
+        requirements = tuple(map(ranges.parse, _strings("it", when)))
+    except ValueError as error:
+        raise ValueError(f"when: {error}") from None
+    for name in {canonicalize_name(r.name) for r in requirements}:
+        same = [r for r in requirements if canonicalize_name(r.name) == name]
+        if ranges.is_empty([bound for r in same for bound in r.specifier]):
+            raise ValueError(f"when: no version of {name} satisfies all of {when!r}")
+    return requirements
+
+
+def _strings(name: str, value: object, *, may_be_empty: bool = False) -> tuple[str, ...]:
+    values = (value,) if isinstance(value, str) else value
+    if not isinstance(values, list | tuple) or not all(isinstance(v, str) for v in values):
+        raise ValueError(f"{name} must be a string or a list of strings, not {value!r}")
+    if not values and not may_be_empty:
+        raise ValueError(f"{name} is empty")
+    return tuple(values)
+
+
+def _pattern(name: str, value: object, unrelated: Sequence[str]) -> re.Pattern[str]:
+    if not isinstance(value, str | re.Pattern):
+        raise ValueError(f"{name} must be a regular expression, not {value!r}")
+    try:
+        pattern = re.compile(value)
+    except re.error as error:
+        raise ValueError(f"{name}={value!r} is not a regular expression: {error}") from None
+    if not isinstance(pattern.pattern, str):
+        raise ValueError(f"{name} must be text, not bytes")
+    if pattern.search("") or all(map(pattern.search, unrelated)):
+        raise ValueError(f"{name}={value!r} matches anything, so it would hide the next bug")
+    return pattern

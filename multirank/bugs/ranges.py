@@ -1,0 +1,113 @@
+"""Whether installed versions lie in a bug's range, nightlies and source builds included."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier
+from packaging.version import InvalidVersion, Version
+
+Lookup = Callable[[str], "str | None"]
+"""Gives a package's installed version, or None."""
+
+_SOURCE_BUILD = re.compile(r"git|^g?[0-9a-f]{7,}(\.|$)")
+
+
+@dataclass(frozen=True)
+class Position:
+    inside: bool
+    """Whether the versions are in range, with each prerelease counted as its release."""
+    certain: bool = True
+    """False for a prerelease of a bound's own release, which may fall either side of the change."""
+
+
+def parse(text: str) -> Requirement:
+    """Reads one requirement of a `when`; raises ValueError with the cause."""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"{text!r} is not a range like 'torch>=2.4,<2.6': {cause}") from None
+    if requirement.url or requirement.marker or requirement.extras:
+        raise ValueError(f"{text!r} may have only a package and its bounds")
+    if not requirement.specifier:
+        raise ValueError(f"{text!r} has no bound: start it at the first release seen to fail")
+    if any(bound.operator == "===" for bound in requirement.specifier):
+        raise ValueError(f"{text!r} uses ===, which has no meaning for a range: use ==")
+    if is_empty(list(requirement.specifier)):
+        raise ValueError(f"no version satisfies {text!r}")
+    return requirement
+
+
+def is_empty(bounds: list[Specifier]) -> bool:
+    """A range that holds anything holds one of its bounds, a version just above one, or 0."""
+    candidates = [Version("0")]
+    for bound in bounds:
+        for edge in _edges(bound):
+            padded = ".".join(map(str, (*edge.release, 0, 0, 0, 0)[:5]))
+            candidates += [edge, Version(f"{padded}.1")]
+            if edge.dev is not None:
+                candidates.append(Version(f"{edge.base_version}.dev{edge.dev + 1}"))
+    return not any(all(_holds(bound, version) for bound in bounds) for version in candidates)
+
+
+def locate(requirements: Iterable[Requirement], lookup: Lookup) -> Position:
+    """Where the installed versions stand against requirements that must all hold."""
+    positions = []
+    for requirement in requirements:
+        version = _installed(requirement.name, lookup)
+        if version is None:
+            return Position(inside=False)
+        positions += [_against(bound, version) for bound in requirement.specifier]
+    if Position(inside=False) in positions:
+        return Position(inside=False)
+    return Position(all(p.inside for p in positions), all(p.certain for p in positions))
+
+
+def is_prerelease(version: Version) -> bool:
+    """True of nightlies, release candidates and source builds; `+cu128` marks none of them."""
+    return version.is_prerelease or bool(_SOURCE_BUILD.search(version.local or ""))
+
+
+def _installed(package: str, lookup: Lookup) -> Version | None:
+    text = lookup(package)
+    try:
+        return Version(text) if text else None
+    except InvalidVersion:
+        raise ValueError(f"{package} has the version {text!r}, which is not PEP 440") from None
+
+
+def _against(bound: Specifier, version: Version) -> Position:
+    edges = _edges(bound)
+    release = Version(version.base_version)
+    if not is_prerelease(version):
+        return Position(_holds(bound, release))
+    if edges[0].is_devrelease:
+        dated = version.is_devrelease and release == Version(edges[0].base_version)
+        return Position(_holds(bound, Version(version.public) if dated else release))
+    on_edge = any(release == Version(edge.base_version) for edge in edges)
+    return Position(_holds(bound, release), certain=not on_edge)
+
+
+def _edges(bound: Specifier) -> list[Version]:
+    """The versions at which a bound's answer changes; `==2.9.*` and `~=2.9.1` have two."""
+    first = Version(bound.version.removesuffix(".*"))
+    if bound.version.endswith(".*"):
+        prefix = first.release
+    elif bound.operator == "~=":
+        prefix = first.release[:-1]
+    else:
+        return [first]
+    return [first, Version(".".join(map(str, (*prefix[:-1], prefix[-1] + 1))))]
+
+
+def _holds(bound: Specifier, version: Version) -> bool:
+    # Plain ordering: PEP 440 would keep 2.9.0.dev1 out of `<2.9`, and post releases out of `>2.9`.
+    if bound.operator == "<":
+        return version < Version(bound.version)
+    if bound.operator == ">":
+        return version > Version(bound.version)
+    return bound.contains(version, prereleases=True)

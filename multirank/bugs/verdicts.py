@@ -1,0 +1,74 @@
+"""From a test's outcome and its markers to a verdict. docs/verdicts.md has the table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from multirank.bugs import ranges
+from multirank.bugs.marker import KnownBug
+from multirank.failure import Failure
+
+FAILING = ("regressed", "changed", "new", "fixed", "error")
+WORST_FIRST = (*FAILING, "known", "masked", "unconfirmed", "passed", "skipped")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    bugs: list[tuple[KnownBug, str]]
+    """Each marker with its own verdict."""
+
+    def explain(self) -> str:
+        """One line: the verdict, the bugs that it is about, and what to do."""
+        about = [bug for bug, verdict in self.bugs if verdict == self.verdict]
+        names = ", ".join(f"{bug.id} ({bug.range})" for bug in about)
+        if self.verdict == "new" and about:
+            return f"new: not the failure of {names}, which is out of range here"
+        return f"{self.verdict}: " + _MEANINGS[self.verdict].format(names)
+
+
+_MEANINGS = {
+    "known": "{}",
+    "fixed": "passes in the range of {}: close the range",
+    "changed": "in the range of {}, but fails some other way",
+    "regressed": "fails with the signature of {}, outside its range",
+    "new": "no known bug explains this failure",
+    "unconfirmed": "passes in the range of {}, which was proven on another device",
+    "passed": "no failure",
+}
+
+
+def judge(
+    bugs: Sequence[KnownBug], failure: Failure | None, lookup: ranges.Lookup, device: str
+) -> Judgement:
+    positions = [
+        ranges.locate(bug.when, lookup) if bug.device in (None, device) else ranges.Position(False)
+        for bug in bugs
+    ]
+    if failure is None:
+        verdicts = [_on_pass(bug, at, device) for bug, at in zip(bugs, positions, strict=True)]
+        verdict = min(verdicts, key=WORST_FIRST.index, default="passed")
+    else:
+        verdict, verdicts = _on_failure([bug.fits(failure) for bug in bugs], positions)
+    return Judgement(verdict, list(zip(bugs, verdicts, strict=True)))
+
+
+def _on_pass(bug: KnownBug, at: ranges.Position, device: str) -> str:
+    if not (at.inside and at.certain):
+        return "passed"
+    return "fixed" if device in bug.seen_on else "unconfirmed"
+
+
+def _on_failure(fits: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:
+    pairs = list(zip(fits, positions, strict=True))
+    known = [fit and (at.inside or not at.certain) for fit, at in pairs]
+    if any(fits):
+        verdict, shown = ("known", known) if any(known) else ("regressed", fits)
+        return verdict, [
+            verdict if it else "masked" if at.inside else "passed"
+            for it, at in zip(shown, positions, strict=True)
+        ]
+    if any(at.inside for at in positions):
+        return "changed", ["changed" if at.inside else "passed" for at in positions]
+    return "new", ["new"] * len(pairs)

@@ -1,0 +1,41 @@
+"""What the `torchrun` fixture raises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from multirank.failure import Failure
+
+
+class RankError(Exception):
+    """A rank failed. `rank` is the first to fail, not one whose collective broke afterwards."""
+
+    __module__ = "multirank"
+
+    def __init__(self, text: str, rank: int, failure: Failure) -> None:
+        super().__init__(text)
+        self.rank = rank
+        self.multirank_failure = failure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.rank, self.multirank_failure)
+
+
+class RankTimeout(RankError):
+    """The call ran past its timeout. The text has the stack of every rank still running."""
+
+    __module__ = "multirank"
+
+
+class LaunchError(RuntimeError):
+    """The call could not be made, or its launcher broke. No `known_bug` accepts this."""
+
+    __module__ = "multirank"
+
+    @property
+    def multirank_failure(self) -> Failure:
+        return Failure([f"multirank.LaunchError: {self}"], broken=True)
+
+
+class BadCall(LaunchError, ValueError):
+    """The arguments of a call are wrong."""

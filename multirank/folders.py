@@ -1,0 +1,21 @@
+"""Where multirank keeps things."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def cache() -> Path:
+    """Holds only what can be made again: built kernels, and environments of other releases."""
+    if chosen := os.environ.get("MULTIRANK_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multirank"
+
+
+def suite() -> Path:
+    """The suite: inside the package when installed from a wheel, beside it in a checkout."""
+    packaged = PACKAGE / "suite"
+    return packaged if packaged.is_dir() else PACKAGE.parent

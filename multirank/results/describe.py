@@ -1,0 +1,27 @@
+"""Describes this installation and machine for the head of a results file."""
+
+from __future__ import annotations
+
+import datetime
+import platform
+
+from multirank import installed
+from multirank.launch import hardware, placement
+from multirank.launch.settings import Settings
+from multirank.results.record import Setting
+
+
+def this_run(settings: Settings) -> Setting:
+    device = placement.usual(settings)[0]
+    ours = {"python": platform.python_version(), "multirank": installed.version("pytest-multirank")}
+    return Setting(
+        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        versions=installed.versions() | ours,
+        device=device,
+        backend="nccl" if device == "cuda" else "gloo",
+        torch_commit=installed.torch_commit(),
+        machine=f"{platform.system()} {platform.machine()}",
+        cores=hardware.cores(),
+        gpus=[gpu.name for gpu in hardware.detect().gpus],
+        nproc=settings.nproc,
+    )

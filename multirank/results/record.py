@@ -1,0 +1,105 @@
+"""What is recorded of a test and of a run. docs/results.md describes each field."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from multirank.bugs.verdicts import FAILING, WORST_FIRST
+
+T = TypeVar("T")
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "str": (str,),
+    "str | None": (str, type(None)),
+    "int": (int,),
+    "float": (int, float),
+}
+
+
+@dataclass
+class BugResult:
+    id: str
+    when: str
+    verdict: str
+
+
+@dataclass
+class Record:
+    id: str
+    verdict: str
+    bugs: list[BugResult] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    device: str | None = None
+    backend: str | None = None
+    launch: str | None = None
+    duration: float = 0.0
+    signature: str = ""
+    failure: str = ""
+    skip_reason: str = ""
+    rerun: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.verdict in FAILING
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Record:
+        """Raises ValueError, with the cause, for data of another shape."""
+        record = _build(cls, data)
+        record.bugs = [_build(BugResult, bug) for bug in record.bugs]
+        for verdict in (record.verdict, *(bug.verdict for bug in record.bugs)):
+            if verdict not in WORST_FIRST:
+                raise ValueError(f"{verdict!r} is not a verdict")
+        return record
+
+
+@dataclass
+class Setting:
+    """Where and when a run took place."""
+
+    started: str
+    versions: dict[str, str | None]
+    device: str
+    backend: str
+    torch_commit: str | None = None
+    machine: str = ""
+    cores: int = 0
+    gpus: list[str] = field(default_factory=list)
+    nproc: int = 2
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Setting:
+        return _build(cls, data)
+
+
+@dataclass
+class Run:
+    setting: Setting
+    records: dict[str, Record]
+    complete: bool
+
+
+def _build(kind: type[T], data: object) -> T:
+    """Fields that this version doesn't know are passed over: a later one may add some."""
+    if not isinstance(data, dict):
+        raise ValueError(f"expected an object, not {data!r:.40}")
+    values = {}
+    for spec in dataclasses.fields(kind):  # type: ignore[arg-type]
+        if spec.name in data:
+            values[spec.name] = data[spec.name]
+            if not _is_a(data[spec.name], str(spec.type)):
+                raise ValueError(f"{spec.name!r} is not a {spec.type}")
+        elif spec.default is dataclasses.MISSING and spec.default_factory is dataclasses.MISSING:
+            raise ValueError(f"{spec.name!r} is missing")
+    return kind(**values)
+
+
+def _is_a(value: object, annotation: str) -> bool:
+    if annotation.startswith("list["):
+        return isinstance(value, list) and all(_is_a(item, annotation[5:-1]) for item in value)
+    if annotation.startswith("dict[str, "):
+        return isinstance(value, dict) and all(_is_a(v, annotation[10:-1]) for v in value.values())
+    return isinstance(value, _TYPES.get(annotation, (dict,)))

@@ -1,0 +1,144 @@
+"""Applies a verdict to pytest's report of a test, and attaches it there as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from typing import Any
+
+import pytest
+
+from multirank import folders, installed
+from multirank.bugs import verdicts
+from multirank.failure import Failure
+from multirank.launch import output, placement
+from multirank.launch.fixture import LAUNCHES
+from multirank.launch.launcher import Launcher
+from multirank.launch.settings import Settings
+from multirank.results.record import BugResult, Record
+from multirank.session import collection
+
+_KEPT_OF_A_FAILURE = 6000
+
+
+def apply(
+    item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport, launcher: Launcher
+) -> None:
+    config = item.config
+    if _is_skip(report) and config.option.multirank_no_skips:
+        report.longrepr = f"--multirank-no-skips: skipped: {skip_reason(report)}"
+        report.outcome = "failed"
+    if not (collection.uses_multirank(item) or LAUNCHES in item.stash):
+        return
+    if report.passed and report.when != "call":
+        return
+    launches = item.stash.get(LAUNCHES, [])
+    # The last call is the one that failed, if any did.
+    place = launches[-1] if launches else {"device": placement.usual(launcher.settings)[0]}
+    record = plain_record(report)
+    record = dataclasses.replace(
+        record,
+        device=place["device"],
+        backend=place.get("backend"),
+        launch=place.get("launch"),
+        features=collection.features_of(item),
+        rerun=_rerun(item, place["device"], launcher.settings),
+    )
+    bugs = collection.bugs_of(item)
+    failure = Failure.from_exception(call.excinfo.value) if call.excinfo else None
+    if failure and record.verdict != "skipped":
+        record.signature = _signature(failure)
+    if record.verdict in ("passed", "new") and not hasattr(report, "wasxfail"):
+        if report.failed and failure is None:  # a strict xfail passed, or a subtest failed
+            failure = Failure([report.longreprtext], broken=True)
+        judgement = verdicts.judge(bugs, failure, installed.version, place["device"])
+        record.verdict = judgement.verdict
+        record.bugs = [BugResult(bug.id, bug.range, verdict) for bug, verdict in judgement.bugs]
+        _enforce(report, judgement)
+    else:
+        record.bugs = [BugResult(bug.id, bug.range, record.verdict) for bug in bugs]
+    if report.failed:
+        record.failure = record.failure or report.longreprtext
+        _add_to_failure(report, "rerun this case alone", record.rerun)
+    item.user_properties += _properties(record)
+    report.user_properties = list(item.user_properties)
+    vars(report).update(multirank=dataclasses.asdict(record), multirank_notes=list(launcher.notes))
+
+
+def plain_record(report: pytest.TestReport | pytest.CollectReport) -> Record:
+    """What can be said from pytest's report alone."""
+    record = Record(report.nodeid, "passed", duration=round(getattr(report, "duration", 0.0), 3))
+    if report.skipped:
+        record.verdict, record.skip_reason = "skipped", skip_reason(report)
+    elif report.failed:
+        is_error = report.when != "call" or report.longreprtext.startswith("--multirank-no-skips")
+        record.verdict = "error" if is_error else "new"
+        record.failure = output.shorten(report.longreprtext, _KEPT_OF_A_FAILURE)
+        record.signature = record.failure.strip().rpartition("\n")[2][:300]
+    return record
+
+
+def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"a plain xfail, which accepts any failure: {report.wasxfail}"
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else str(report.longrepr)
+    return reason.removeprefix("Skipped: ")
+
+
+def _is_skip(report: pytest.TestReport) -> bool:
+    return report.skipped and not hasattr(report, "wasxfail")
+
+
+def _signature(failure: Failure) -> str:
+    """The start of the exception, on one line: enough to tell failures apart and to group them."""
+    lines = [line.strip() for line in failure.errors[0].splitlines() if line.strip()]
+    return output.shorten(" ".join(lines[:2])[:300])
+
+
+def _enforce(report: pytest.TestReport, judgement: verdicts.Judgement) -> None:
+    explanation = judgement.explain()
+    if judgement.verdict == "known":
+        report.outcome, report.wasxfail = "skipped", explanation
+    elif judgement.verdict == "fixed":
+        report.outcome, report.longrepr = "failed", explanation
+    elif report.failed:
+        if crash := getattr(report.longrepr, "reprcrash", None):
+            crash.message = f"{judgement.verdict}: {crash.message}"
+        _add_to_failure(report, "verdict", explanation)
+
+
+def _add_to_failure(report: pytest.TestReport, title: str, text: str) -> None:
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section(title, text)
+    else:
+        report.longrepr = f"{report.longreprtext}\n\n{title}: {text}"
+
+
+def _properties(record: Record) -> list[tuple[str, Any]]:
+    return [
+        ("multirank_verdict", record.verdict),
+        ("multirank_device", record.device),
+        *(("multirank_bug", f"{bug.id} {bug.verdict}") for bug in record.bugs),
+    ]
+
+
+def _rerun(item: pytest.Item, device: str, settings: Settings) -> str:
+    config = item.config
+    if config.rootpath == folders.PACKAGE / "suite":
+        words = ["multirank", "run", item.nodeid]
+    else:
+        words = ["pytest", config.cwd_relative_nodeid(item.nodeid)]
+    words += ["--multirank-launch=cold", f"--multirank-device={device}"]
+    if settings.nproc != Settings.nproc:
+        words.append(f"--multirank-nproc={settings.nproc}")
+    if settings.timeout != Settings.timeout:
+        words.append(f"--multirank-timeout={settings.timeout:g}")
+    if settings.share_gpus:
+        words.append("--multirank-share-gpus")
+    if cluster := settings.cluster:
+        words += [
+            f"--multirank-prefix={shlex.join(cluster.prefix)}",
+            f"--multirank-nodes={cluster.nodes}",
+            f"--multirank-shared-dir={cluster.shared}",
+        ]
+    return shlex.join(words)

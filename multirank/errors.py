@@ -1,4 +1,4 @@
-"""What the `torchrun` fixture raises."""
+"""What the `torchrun` fixture and the commands raise."""
 
 from __future__ import annotations
 
@@ -39,3 +39,7 @@ class LaunchError(RuntimeError):
 
 class BadCall(LaunchError, ValueError):
     """The arguments of a call are wrong."""
+
+
+class BadInput(Exception):
+    """A command cannot work with what it was given. The text names the cause; the status is 2."""

@@ -35,6 +35,11 @@ def command(python: str, pytest_args: Sequence[str]) -> list[str]:
     ]
 
 
+def command_here(python: str, pytest_args: Sequence[str]) -> list[str]:
+    """For the tests of the project in the current folder, where multirank is not installed."""
+    return [python, "-m", "pytest", "-p", "multirank.plugin", *pytest_args]
+
+
 def _in_suite(suite: Path, word: str) -> bool:
     """True of a misspelt test too, so that pytest says that it is missing."""
     return (suite / word.partition("::")[0]).is_relative_to(suite / "tests")

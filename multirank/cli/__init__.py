@@ -6,9 +6,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from multirank.cli import run
+from multirank.cli import doctor, run, sweep
+from multirank.errors import BadInput
 
-COMMANDS = {"run": run}
+COMMANDS = {"run": run, "doctor": doctor, "sweep": sweep}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +27,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         )
     if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):
-        return run.main(argparse.Namespace(pytest_args=words[1:]))  # argparse would take -k for ours
+        return run.main(
+            argparse.Namespace(pytest_args=words[1:])
+        )  # argparse would take -k for ours
     arguments = parser.parse_args(words)
     try:
         return int(COMMANDS[arguments.command].main(arguments))
+    except BadInput as error:
+        print(f"multirank: {error}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("multirank: interrupted", file=sys.stderr)
         return 130

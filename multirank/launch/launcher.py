@@ -18,7 +18,6 @@ from multirank.launch import (
     hardware,
     kernels,
     leases,
-    payload,
     placement,
     preload,
     probes,
@@ -29,8 +28,6 @@ from multirank.launch.job import Cluster, Job
 from multirank.launch.placement import Placement
 from multirank.launch.pool import Pool
 from multirank.launch.settings import Settings
-
-_PROBE_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True)
@@ -94,8 +91,9 @@ class Launcher:
     def _way_to_share(self) -> Placement | None:
         if self._sharing is None:
             self._sharing = []
+            probe = probes.request(probes.collectives, 2)
             for way in placement.ways_to_share(gpus=1):
-                error = self._launch_at(way, _probe(2), None, warm=False).outcome.error
+                error = self._launch_at(way, probe, None, warm=False).outcome.error
                 if error is None:
                     self._note(f"ranks share GPUs over {way.backend}")
                     self._sharing.append(way)
@@ -170,18 +168,14 @@ class Launcher:
             if left_out := job.reports[0]["left_out"]:
                 self._note(f"not preloaded, as they touch CUDA: {', '.join(left_out)}")
             if on_cuda and not why_not and spec["backend"] != "fake":
-                error = Call(job, _probe(nproc), self.settings.launch_timeout).run(spec).error
+                probe = probes.request(probes.collectives, nproc)
+                error = Call(job, probe, self.settings.launch_timeout).run(spec).error
                 why_not = error and f"forked ranks failed a collective: {_headline(error)}"
             if why_not:
                 self._why_cold[spec["device"]] = why_not
                 return None
             cleanup.pop_all()
         return job
-
-
-def _probe(nproc: int) -> Request:
-    call = payload.dump_call(probes.collectives, (), {})
-    return Request(nproc, _PROBE_TIMEOUT, call, {"modules": {}})
 
 
 def _headline(error: BaseException) -> str:

@@ -16,3 +16,9 @@ def take(path: Path) -> BinaryIO | None:
         file.close()
         return None
     return file
+
+
+def wait_for(path: Path) -> BinaryIO:
+    file = path.open("ab")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file

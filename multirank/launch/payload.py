@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import io
+import marshal
 import pickle
 import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +23,7 @@ def dump_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
     if not callable(fn):
         raise BadCall(f"torchrun needs a function, not {fn!r}; for a file, use torchrun.script")
     try:
-        return bytes(cloudpickle.dumps(functools.partial(fn, *args, **kwargs)))
+        return _dumps(functools.partial(fn, *args, **kwargs))
     except Exception as error:
         parts = {
             "the function, or something that it closes over,": fn,
@@ -31,13 +34,9 @@ def dump_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
         raise BadCall(f"{culprit} cannot be pickled for the ranks: {describe(error)}") from None
 
 
-def load_call(path: Path) -> Callable[[], Any]:
-    return load(path)
-
-
 def save_result(value: Any, path: Path) -> None:
     with path.open("wb") as file:
-        _ToCpu(file).dump(value)
+        _Pickler(file).dump(value)
 
 
 def load(path: Path) -> Any:
@@ -47,17 +46,25 @@ def load(path: Path) -> Any:
 
 def _pickles(value: Any) -> bool:
     try:
-        cloudpickle.dumps(value)
+        _dumps(value)
     except Exception:
         return False
     return True
 
 
-class _ToCpu(cloudpickle.Pickler):
-    """Returns CUDA tensors as CPU tensors, so that pytest never takes a share of a GPU."""
+def _dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
 
+
+class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is types.CodeType:
+            # cloudpickle drops the file's name, and a closure's traceback would have no source.
+            return marshal.loads, (marshal.dumps(value),)
         torch = sys.modules.get("torch")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter) and value.is_cuda:
+            # Or pytest would take a share of a GPU that it has not leased.
             return value.detach().cpu().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return super().reducer_override(value)

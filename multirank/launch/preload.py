@@ -31,7 +31,12 @@ TORCH_MODULES = (
     "torch._inductor.codegen.cpp_wrapper_cpu",
     "torch._inductor.codegen.cuda_combined_scheduling",
     "torch._inductor.fx_passes.mkldnn_fusion",
-    "torch.testing",
+    "torch._inductor.fx_passes.fuse_attention",
+    "torch._dynamo.repro.after_dynamo",
+    "torch.export._trace",
+    "torch.utils.cpp_extension",
+    "sympy.physics.units",
+    "sympy.tensor.tensor",
     "multirank.launch.imports",
     "multirank.launch.payload",
 )

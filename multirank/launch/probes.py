@@ -2,7 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from multirank.launch import payload
+from multirank.launch.call import Request
 from multirank.launch.current import device
+
+_TIMEOUT = 60.0
+
+
+def request(probe: Callable[[], object], nproc: int) -> Request:
+    return Request(nproc, _TIMEOUT, payload.dump_call(probe, (), {}), {"modules": {}})
+
+
+def abilities() -> dict[str, str]:
+    import torch
+    import torch.distributed as dist
+
+    total = torch.ones(1, device=device())
+    dist.all_reduce(total)
+    if total.item() != dist.get_world_size():
+        raise RuntimeError(f"an all-reduce of ones gave {total.item()}")
+    backends = {"gloo": dist.is_gloo_available(), "nccl": dist.is_nccl_available()}
+    real = device().type == "cuda" and torch.cuda.get_device_capability() >= (8, 9)
+    return {
+        "backends": ", ".join(name for name, built in backends.items() if built) + " in this torch",
+        "float8": "real kernels" if real else "emulated: real kernels need a GPU of SM89 or newer",
+    }
 
 
 def collectives() -> None:

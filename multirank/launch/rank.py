@@ -94,7 +94,7 @@ class Rank:
 
         imports.install(self._spec["modules"], self._job.path)
         group.forget_gpu_count()
-        body = payload.load_call(self._folder.payload)
+        body: Callable[[], Any] = payload.load(self._folder.payload)
         group.join(self._spec, self._folder.store)
         return body
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import platform
 
-from multirank import installed
+from multirank import __version__, installed
 from multirank.launch import hardware, placement
 from multirank.launch.settings import Settings
 from multirank.results.record import Setting
@@ -13,7 +13,7 @@ from multirank.results.record import Setting
 
 def this_run(settings: Settings) -> Setting:
     device = placement.usual(settings)[0]
-    ours = {"python": platform.python_version(), "multirank": installed.version("pytest-multirank")}
+    ours = {"python": platform.python_version(), "multirank": __version__}
     return Setting(
         started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         versions=installed.versions() | ours,

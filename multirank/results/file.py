@@ -9,13 +9,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from multirank.errors import BadInput
 from multirank.results.record import Record, Run, Setting
 
 FORMAT = "multirank-results"
 VERSION = 1
 
 
-class BadResults(ValueError):
+class BadResults(BadInput):
     """Its text names the file and the cause."""
 
 
@@ -36,6 +37,16 @@ class Writer:
 
     def _line(self, data: dict[str, Any]) -> None:
         self._file.write(json.dumps(data, separators=(",", ":")) + "\n")
+
+
+def write(path: Path, run: Run) -> None:
+    """Replaces the file whole, or not at all."""
+    draft = path.with_name(f".{path.name}.draft")
+    writer = Writer(draft, run.setting)
+    for record in run.records.values():
+        writer.add(record)
+    writer.close(complete=run.complete)
+    draft.replace(path)
 
 
 def read(path: Path) -> Run:

@@ -69,6 +69,7 @@ class Setting:
     cores: int = 0
     gpus: list[str] = field(default_factory=list)
     nproc: int = 2
+    sweep: str = ""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Setting:

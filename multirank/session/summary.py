@@ -20,7 +20,9 @@ _ADVICE = {
 
 
 def header(settings: Settings) -> list[str]:
-    versions = (f"{name} {found or 'not installed'}" for name, found in installed.versions().items())
+    versions = (
+        f"{name} {found or 'not installed'}" for name, found in installed.versions().items()
+    )
     return [
         f"multirank: {', '.join(versions)}",
         f"multirank: {placement.usual(settings)[1]}",

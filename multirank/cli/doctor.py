@@ -1,0 +1,81 @@
+"""Say what this machine can run, and why: versions, GPUs, backends, compiler, warm or cold.
+
+It starts real ranks to find out.
+Exit status: 0 if ranks run a collective, 1 if they cannot.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+
+from multirank import __version__, installed
+from multirank.errors import LaunchError
+from multirank.launch import hardware, placement, probes
+from multirank.launch.launcher import Launcher
+from multirank.launch.settings import Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--share-gpus", action="store_true", help="also try several ranks on one GPU"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    settings = Settings(share_gpus=arguments.share_gpus)
+    _say("multirank", __version__)
+    _say("python", f"{platform.python_version()} at {sys.executable}")
+    for package, version in installed.versions().items():
+        _say(package, version or "not installed")
+    found = hardware.detect()
+    _say("cores", f"{hardware.cores()}; -n auto would take {placement.workers_that_fit(settings)}")
+    _say("GPUs", ", ".join(gpu.name for gpu in found.gpus) or f"none: {found.why_none}")
+    _say("compiler", _compiler())
+    _say("2 ranks", placement.usual(settings)[1])
+    works = [_try(dataclasses.replace(settings, launch=mode)) for mode in ("cold", "auto")]
+    return 0 if all(works) else 1
+
+
+def _say(topic: str, text: str) -> None:
+    print(f"{topic:13} {text}", flush=True)
+
+
+def _compiler() -> str:
+    wanted = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if (path := shutil.which(wanted)) is None:
+        return f"no {wanted}: on CPU, Inductor and torchao's optimizers will fail"
+    said = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+    return said.partition("\n")[0]
+
+
+def _try(settings: Settings) -> bool:
+    topic = "cold" if settings.launch == "cold" else "warm"
+    with contextlib.closing(Launcher(settings)) as launcher:
+        try:
+            started = time.monotonic()
+            launched = launcher.launch(probes.request(probes.abilities, 2))
+            seconds = time.monotonic() - started
+            error = launched.outcome.error
+        except LaunchError as failure:
+            error = failure
+        if error is not None:
+            _say(topic, f"fails: {error}")
+        elif launched.mode == topic:
+            _say(
+                topic,
+                f"works on {launched.device} with {launched.backend} ({seconds:.0f} s to start)",
+            )
+        if error is None and topic == "cold":
+            for name, ability in launched.outcome.values[0].items():
+                _say(name, ability)
+        for note in launcher.notes:
+            _say(topic, note)
+    return error is None

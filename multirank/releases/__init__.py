@@ -1,0 +1,1 @@
+"""Environments of other releases, and runs across them: sweep and bisect."""

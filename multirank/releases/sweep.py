@@ -1,0 +1,96 @@
+"""Runs a selection on many release sets, and keeps each set's results."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from multirank import folders
+from multirank.releases import trial
+from multirank.releases.environments import Store
+from multirank.releases.sets import ReleaseSet
+from multirank.results import file
+from multirank.results.record import Record, Run
+
+
+@dataclass
+class Sweep:
+    out: Path
+    store: Store
+    pytest_args: Sequence[str]
+    here: bool = False
+    again: bool = False
+
+    def __post_init__(self) -> None:
+        self._sources = _digest_of_sources(Path.cwd() if self.here else folders.suite())
+
+    def results_of(self, release: ReleaseSet) -> Path:
+        return self.out / f"{release.name}.jsonl"
+
+    def run(self, release: ReleaseSet) -> tuple[Run, bool]:
+        """The set's results, and whether they were there already. Raises UvFailed or NoResults."""
+        path = self.results_of(release)
+        earlier = file.read(path) if path.exists() else None
+        asked = repr((release, list(self.pytest_args), self._sources))
+        fingerprint = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        if earlier and earlier.complete and earlier.setting.sweep == fingerprint and not self.again:
+            return earlier, True
+        with self.store.environment(release.install, release.python) as environment:
+            run = trial.run(environment, _narrowed(self.pytest_args, release.only), here=self.here)
+        run.setting.sweep = fingerprint
+        run.records = {name: _compact(record) for name, record in run.records.items()}
+        if earlier and (self.pytest_args or not run.complete) and _alike(earlier, run):
+            run.records = earlier.records | run.records  # a part must not wipe out the rest
+        run.records = dict(sorted(run.records.items()))
+        file.write(path, run)
+        return run, False
+
+
+def _narrowed(arguments: Sequence[str], only: str | None) -> list[str]:
+    """pytest keeps the last -k alone, so a set's own selection is joined with the user's."""
+    words = list(arguments)
+    if only is None:
+        return words
+    for index, word in reversed(list(enumerate(words))):
+        if word.startswith("-k"):
+            theirs = word[2:].removeprefix("=") or "".join(words[index + 1 : index + 2])
+            return [*words, "-k", f"({theirs}) and ({only})" if theirs else only]
+    return [*words, "-k", only]
+
+
+def _compact(record: Record) -> Record:
+    """Tracebacks are most of a file, and name paths of this machine. Signatures say enough."""
+    return dataclasses.replace(
+        record,
+        failure=record.failure if record.has_failed else "",
+        signature=record.signature.partition(' File "')[0],
+        rerun="",
+        duration=round(record.duration, 1),
+    )
+
+
+def _alike(first: Run, second: Run) -> bool:
+    def key(run: Run) -> object:
+        versions = {k: v for k, v in run.setting.versions.items() if k != "multirank"}
+        return versions, run.setting.device
+
+    return key(first) == key(second)
+
+
+def _digest_of_sources(root: Path) -> str:
+    """Results of tests that have changed since are no longer a place to resume from."""
+    digest = hashlib.sha256()
+    for path in sorted(_sources(root)):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _sources(folder: Path) -> list[Path]:
+    if (folder / "pyvenv.cfg").exists():
+        return []
+    below = (p for p in folder.iterdir() if p.is_dir() and not p.is_symlink())
+    inner = [path for p in below if not p.name.startswith(".") for path in _sources(p)]
+    return [*folder.glob("*.py"), *inner]

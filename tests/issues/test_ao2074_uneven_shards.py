@@ -1,0 +1,104 @@
+"""AdamWFp8 with bf16 stochastic rounding fails under FSDP2, as reported on 512 GPUs.
+
+https://github.com/pytorch/ao/issues/2074
+
+There, 16160 rows over a shard group of 64 leave 253 on most ranks, and 253 x 64 is the 16192 of
+the reported message. Stock torchao never gets that far: it has the bugs marked below, on even and
+uneven shards alike. The message comes from a workaround for them, shown in the last test.
+"""
+
+import sys
+from functools import partial
+
+import pytest
+
+from fixtures import models, optimizers, parallel, precisions, releases, simulation
+from fixtures.gaps import assert_matches_reference
+from fixtures.reference import Reference
+from fixtures.training import Training
+from multirank import RankError
+
+bug = partial(pytest.mark.known_bug, seen_on="cpu")
+ROUNDING = [
+    bug(
+        "pytorch/ao#1505",
+        when=["torch>=2.5,<2.7", "torchao>=0.7,<0.16"],
+        match=r"aten\.view\.dtype does not have a sharding strategy",
+    ),
+    bug(
+        "pytorch/ao#2296",
+        when=["torch>=2.7", "torchao>=0.7,<0.16"],
+        match=r"aten\.lt\.Tensor: got mixed torch\.Tensor and DTensor",
+    ),
+]
+STATE = bug(
+    "pytorch/ao#4216",
+    when="torchao>=0.17",
+    match=r"OptimStateFp8 dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
+)
+BOTH = [*ROUNDING, STATE]
+REPORTED = optimizers.ADAMW_FP8.rounding_stochastically()
+
+
+def train(rows, optimizer, wrap=parallel.fsdp2):
+    # Older releases lack the option that is varied, and bf16 parameters for AdamWFp8 with it.
+    releases.need_argument(releases.need("AdamWFp8"), "bf16_stochastic_round")
+    model = precisions.BF16.apply(models.linears(256, rows))
+    reference = Reference(model, precisions.BF16)
+    return Training(wrap(model), reference, optimizer, sharded=wrap is parallel.fsdp2).run()
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param((127, REPORTED), id="fsdp2-eager-adamwfp8-sr-uneven", marks=BOTH),
+        pytest.param((128, REPORTED), id="fsdp2-eager-adamwfp8-sr-even", marks=BOTH),
+        pytest.param((127, optimizers.ADAMW_FP8), id="fsdp2-eager-adamwfp8-uneven", marks=STATE),
+        pytest.param((127, optimizers.STOCHASTIC), id="fsdp2-eager-sr-uneven", marks=ROUNDING),
+        pytest.param((127, optimizers.ADAMW), id="fsdp2-eager-adamw-uneven"),
+        pytest.param((127, REPORTED, parallel.ddp), id="ddp-eager-adamwfp8-sr"),
+    ],
+)
+def test_two_ranks(torchrun, recipe):
+    assert_matches_reference(torchrun(train, *recipe))
+
+
+def train_at_full_size(optimizer, replicas, shards):
+    releases.need_argument(releases.need("AdamWFp8"), "bf16_stochastic_round")
+    mesh = parallel.mesh(replicate=replicas, shard=shards, rest=8)
+    over = mesh["replicate", "shard"] if replicas > 1 else mesh["shard"]
+    model = parallel.fsdp2(precisions.BF16.apply(models.linears(7168, 16160)), over=over)
+    return simulation.train(model, optimizer.build(model.parameters()), 16160, length=1)
+
+
+@pytest.mark.parametrize(
+    ("replicas", "shards", "rows"),
+    [
+        pytest.param(1, 64, 253, id="fsdp2-eager-512", marks=BOTH),
+        # The reporter's two ways round it, both of which make the shards even.
+        pytest.param(1, 32, 505, id="fsdp2-eager-256", marks=BOTH),
+        pytest.param(2, 32, 505, id="fsdp2-hsdp-eager-512", marks=BOTH),
+    ],
+)
+def test_full_size(torchrun, replicas, shards, rows):
+    size = replicas * shards * 8
+    shapes = torchrun.simulate(
+        train_at_full_size, REPORTED, replicas, shards, world_size=size, rank=4
+    )
+    assert shapes == {"layers.0.weight": (rows, 7168)}
+
+
+def train_with_our_workaround(shards):
+    """Not torchao's code: rounds the local tensor, and lets `from_local` guess the whole shape."""
+    adam = sys.modules[releases.need("_AdamW").__module__]
+    stock, dtensor = adam._fp32_to_bf16_sr, releases.need("DTensor")
+    adam._fp32_to_bf16_sr = lambda x: dtensor.from_local(
+        stock(x.to_local()), x.device_mesh, x.placements, run_check=False
+    )
+    return train_at_full_size(optimizers.STOCHASTIC, 1, shards)  # AdamWFp8 could meet STATE first
+
+
+@pytest.mark.parametrize("shards", [pytest.param(64, id="fsdp2-eager-512")])
+def test_our_workaround_gives_the_reported_message(torchrun, shards):
+    with pytest.raises(RankError, match="attempting to expand a dimension of length 16192"):
+        torchrun.simulate(train_with_our_workaround, shards, world_size=512, rank=4)

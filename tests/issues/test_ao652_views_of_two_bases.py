@@ -1,0 +1,52 @@
+"""A compiled optimizer step fails on FSDP2 parameters whose local tensors are views.
+
+https://github.com/pytorch/ao/issues/652, also pytorch/pytorch#133274 and #176667
+
+A parameter's local tensor is a view of a 2-D base, and its gradient's of a 1-D base. Dynamo
+describes both with the parameter's number of dimensions. torchao's optimizers always compile
+their step, and work round it from 0.7 on by detaching the parameter.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.optimizers import ADAMW, ADAMW_8BIT
+from fixtures.reference import Reference
+from fixtures.training import Training
+
+bug = partial(
+    pytest.mark.known_bug,
+    "pytorch/ao#652",
+    match="AssertionError: 2 != 1",
+    where="symbolic_shapes",
+    seen_on="cpu",
+)
+ON_EVEN = bug(when="torch>=2.5,<2.6")
+ON_UNEVEN = bug(when="torch>=2.5,<2.10")
+IN_TORCHAO = bug(when=["torch>=2.5,<2.6", "torchao>=0.4,<0.7"])
+
+
+def train(rows, backend, optimizer=ADAMW, fsdp=True):
+    model = models.linears(128, 128, rows)
+    reference = Reference(model)
+    model = parallel.fsdp2(model) if fsdp else parallel.ddp(model)
+    return Training(model, reference, optimizer, step_backend=backend, sharded=fsdp).run()
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param((128, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even", marks=IN_TORCHAO),
+        pytest.param((128, "aot_eager"), id="fsdp2-compile-aot-even", marks=ON_EVEN),
+        pytest.param((129, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=ON_UNEVEN),
+        pytest.param((129, "inductor"), id="fsdp2-compile-inductor-uneven", marks=ON_UNEVEN),
+        # The controls: a step that is not compiled, and parameters that are not sharded.
+        pytest.param((129, None), id="fsdp2-eager-uneven"),
+        pytest.param((129, "aot_eager", ADAMW, False), id="ddp-compile-aot"),
+    ],
+)
+def test_optimizer_step(torchrun, recipe):
+    assert_matches_reference(torchrun(train, *recipe))

@@ -1,0 +1,55 @@
+"""Backward fails when a float8 input prepared for tensor parallelism is a graph's output.
+
+https://github.com/meta-pytorch/torchtune/issues/2682
+
+`PrepareFloat8ModuleInput` casts an attention layer's input to float8. A graph break inside that
+layer makes the float8 tensor leave a graph, so AOTAutograd expects a float8 gradient for it, and
+gets a plain one.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import BF16, FLOAT8
+from fixtures.reference import Reference
+from fixtures.training import Training
+
+bug = partial(pytest.mark.known_bug, "meta-pytorch/torchtune#2682", seen_on="cpu")
+BUG = [
+    bug(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),
+    # Older releases fail on the same three ingredients, in other words.
+    bug(when="torch>=2.5,<2.6", match="grad inputs should be same tensor subclass type as forward"),
+    bug(when="torch>=2.4,<2.5", match="Unexpected fake buffer _tensor_constant0"),
+]
+
+
+def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
+    model = precision.apply(models.transformer(layers=1, graph_break=graph_break))
+    reference = Reference(model, precision)
+    tensor_parallel.apply(model, precision, sequence=sequence)
+    # Ends the embedding's collective here: a pending one would meet pytorch/pytorch#191113.
+    model.model.embed_tokens.register_forward_hook(lambda _, __, hidden: hidden.clone())
+    if backend:
+        for block in models.blocks(model):
+            block.compile(backend=backend)
+    return Training(model, reference, split=Split(), compiled=bool(backend)).run()
+
+
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [
+        pytest.param("aot_eager", {}, id="tp-float8-compile-aot", marks=BUG),
+        pytest.param("aot_eager", {"sequence": False}, id="tp-float8-compile-aot-nosp", marks=BUG),
+        pytest.param("inductor", {}, id="tp-float8-compile-inductor", marks=BUG),
+        # The controls, each with one ingredient taken away.
+        pytest.param(None, {}, id="tp-float8-eager"),
+        pytest.param("aot_eager", {"graph_break": False}, id="tp-float8-compile-aot-nobreak"),
+        pytest.param("aot_eager", {"precision": BF16}, id="tp-bf16-compile-aot"),
+    ],
+)
+def test_graph_break_in_attention(torchrun, backend, options):
+    assert_matches_reference(torchrun(train, backend, **options))

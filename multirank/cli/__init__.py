@@ -6,10 +6,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from multirank.cli import doctor, run, sweep
+from multirank.cli import bisect, diff, doctor, reduce, report, run, sweep
 from multirank.errors import BadInput
 
-COMMANDS = {"run": run, "doctor": doctor, "sweep": sweep}
+COMMANDS = {
+    "run": run,
+    "doctor": doctor,
+    "reduce": reduce,
+    "diff": diff,
+    "report": report,
+    "sweep": sweep,
+    "bisect": bisect,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -160,7 +160,8 @@ class Launcher:
         __tracebackhide__ = True
         on_cuda = spec["device"] == "cuda"
         modules = [*preload.TORCH_MODULES, *self.settings.preload]
-        job = Job(nproc, variables, preload=modules, on_cuda=on_cuda)
+        width = max(nproc, self.settings.nproc)  # or the first usual call would start it again
+        job = Job(width, variables, preload=modules, on_cuda=on_cuda)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(job.close)
             job.wait_until_ready(self.settings.launch_timeout)

@@ -32,7 +32,7 @@ class Environment:
         """Starts pytest on the suite or, with `here`, on the project in the current folder."""
         command = suite_run.command_here if here else suite_run.command
         # Without bytecode, every import of every run is several times slower.
-        dropped = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV")
+        dropped = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV", "GITHUB_STEP_SUMMARY")
         variables = {name: value for name, value in os.environ.items() if name not in dropped}
         variables["PYTHONPATH"] = str(self.path / "harness")
         with log.open("wb") as output:

@@ -10,6 +10,7 @@ from multirank.bugs import marker
 from multirank.bugs.verdicts import WORST_FIRST
 from multirank.launch import placement
 from multirank.launch.settings import Settings
+from multirank.results import text
 from multirank.results.record import Record
 
 _ADVICE = {
@@ -35,7 +36,7 @@ def closing(records: Sequence[Record], notes: Iterable[str]) -> list[str]:
     return [
         *_bugs(records),
         *(f"{_tests(count)} ran on {place}" for place, count in places.most_common()),
-        *(f"{count} skipped: {reason}" for reason, count in skips.most_common()),
+        *(f"{count} skipped: {text.line(reason)}" for reason, count in skips.most_common()),
         *notes,
     ]
 

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import pytest
 
 from multirank.launch.settings import Settings
-from multirank.results import describe
+from multirank.results import describe, markdown
 from multirank.results.file import Writer
-from multirank.results.record import Record
+from multirank.results.record import Record, Run
 from multirank.session import collection, judging, options, summary
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
+
+_RAN_TO_THE_END = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
 
 
 class Tally:
@@ -26,6 +33,7 @@ class Tally:
         self._records: dict[str, Record] = {}
         self._notes: dict[str, None] = {}
         self._writer: Writer | None = None
+        self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
 
     def _header(self) -> list[str]:
         self._header_shown = True
@@ -73,14 +81,14 @@ class Tally:
         if self._is_suite and verdicts == {"skipped"} and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self._notes["FAILED: every test was skipped, so this run shows nothing"] = None
+        cut_short = session.shouldfail or session.shouldstop
+        complete = session.exitstatus in _RAN_TO_THE_END and not cut_short
         if self._writer is not None:
-            ran_to_the_end = session.exitstatus in (
-                pytest.ExitCode.OK,
-                pytest.ExitCode.TESTS_FAILED,
-                pytest.ExitCode.NO_TESTS_COLLECTED,
-            )
-            cut_short = session.shouldfail or session.shouldstop
-            self._writer.close(complete=ran_to_the_end and not cut_short)
+            self._writer.close(complete=complete)
+        if self._step_summary and self._in_use and self._records:
+            run = Run(describe.this_run(self._settings), self._records, complete)
+            with open(self._step_summary, "a", encoding="utf-8") as file:
+                print(markdown.summary(run), file=file)
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = summary.closing(list(self._records.values()), self._notes)

@@ -57,7 +57,7 @@ def torchrun_with(request):
 def project(request, monkeypatch) -> Pytester:
     """Someone else's project, in which the plugin comes from its entry point."""
     monkeypatch.setenv("MULTIRANK_CACHE", str(folders.cache()))  # pytester moves HOME
-    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
+    for name in [name for name in os.environ if name.startswith(("PYTEST_XDIST", "GITHUB_"))]:
         monkeypatch.delenv(name)
     return request.getfixturevalue("pytester")
 

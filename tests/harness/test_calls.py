@@ -87,9 +87,17 @@ def test_a_variable_that_is_read_at_import_is_honoured_warm(warm, monkeypatch):
 
 def test_an_outer_torchrun_or_slurm_job_does_not_leak_in(either, monkeypatch):
     outer = {
-        "RANK": "7", "LOCAL_RANK": "7", "WORLD_SIZE": "64", "GROUP_RANK": "3",
-        "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1", "TORCHELASTIC_USE_AGENT_STORE": "True",
-        "PET_NNODES": "8", "PET_STANDALONE": "1", "SLURM_PROCID": "7", "SLURM_NTASKS": "64",
+        "RANK": "7",
+        "LOCAL_RANK": "7",
+        "WORLD_SIZE": "64",
+        "GROUP_RANK": "3",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "1",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "PET_NNODES": "8",
+        "PET_STANDALONE": "1",
+        "SLURM_PROCID": "7",
+        "SLURM_NTASKS": "64",
     }
     for name, value in outer.items():
         monkeypatch.setenv(name, value)

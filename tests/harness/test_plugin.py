@@ -39,7 +39,17 @@ def test_error(broken): pass
 @bug(9, "lib>=2")
 def test_skipped(): pytest.skip("no such thing here")
 """
-ORDER = ["known", "fixed", "changed", "regressed", "new", "passed", "unconfirmed", "error", "skipped"]
+ORDER = [
+    "known",
+    "fixed",
+    "changed",
+    "regressed",
+    "new",
+    "passed",
+    "unconfirmed",
+    "error",
+    "skipped",
+]
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])

@@ -68,7 +68,7 @@ def train_at_full_size(optimizer, replicas, shards):
     mesh = parallel.mesh(replicate=replicas, shard=shards, rest=8)
     over = mesh["replicate", "shard"] if replicas > 1 else mesh["shard"]
     model = parallel.fsdp2(precisions.BF16.apply(models.linears(7168, 16160)), over=over)
-    return simulation.train(model, optimizer.build(model.parameters()), 16160, length=1)
+    return simulation.train(model, optimizer, 16160, length=1)
 
 
 @pytest.mark.parametrize(

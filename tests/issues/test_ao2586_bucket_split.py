@@ -15,14 +15,15 @@ from fixtures import models, parallel
 from fixtures.gaps import assert_matches_reference
 from fixtures.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
-from fixtures.training import Training, compile_model
+from fixtures.training import Training, compile_with
 
 bug = partial(pytest.mark.known_bug, "pytorch/ao#2586", where="backends/distributed", seen_on="cpu")
 BUG = [
-    bug(when="torch>=2.6,<2.8", match=r"RuntimeError: val\b"),
-    # Older releases fail on the same ingredients, in other words.
+    bug(when=["torch>=2.5,<2.8", "torchao>=0.9"], match=r"RuntimeError: val\b"),
+    # With an older torchao it fails on the same ingredients, in other words.
     bug(
-        when="torch>=2.4,<2.6", match=r"attempting to run aten\.add\.Tensor, this is not supported"
+        when=["torch>=2.4,<2.8", "torchao>=0.4,<0.9"],
+        match=r"attempting to run aten\.add\.Tensor, this is not supported",
     ),
 ]
 
@@ -32,7 +33,7 @@ def train(backend, precision=FLOAT8, toy=False, fsdp=None, split_graph=True):
     model = precision.apply(models.linears(128, 128) if toy else models.llama(dim=512, layers=1))
     reference = Reference(model, precision)
     model = fsdp(model) if fsdp else parallel.ddp(model, bucket_cap_mb=1)
-    model = compile_model(model, backend)
+    model = compile_with(model, backend)
     return Training(model, reference, sharded=bool(fsdp), compiled=bool(backend)).run()
 
 

@@ -3,8 +3,8 @@
 https://github.com/pytorch/ao/issues/652, also pytorch/pytorch#133274 and #176667
 
 A parameter's local tensor is a view of a 2-D base, and its gradient's of a 1-D base. Dynamo
-describes both with the parameter's number of dimensions. torchao's optimizers always compile
-their step, and work round it from 0.7 on by detaching the parameter.
+describes both with the parameter's number of dimensions. The report met it in AdamW8bit, which
+compiles its own step, on nightlies; no release of torchao that imports on torch 2.5 shows it.
 """
 
 from functools import partial
@@ -26,7 +26,6 @@ bug = partial(
 )
 ON_EVEN = bug(when="torch>=2.5,<2.6")
 ON_UNEVEN = bug(when="torch>=2.5,<2.10")
-IN_TORCHAO = bug(when=["torch>=2.5,<2.6", "torchao>=0.4,<0.7"])
 
 
 def train(rows, backend, optimizer=ADAMW, fsdp=True):
@@ -39,10 +38,10 @@ def train(rows, backend, optimizer=ADAMW, fsdp=True):
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param((128, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even", marks=IN_TORCHAO),
         pytest.param((128, "aot_eager"), id="fsdp2-compile-aot-even", marks=ON_EVEN),
         pytest.param((129, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=ON_UNEVEN),
         pytest.param((129, "inductor"), id="fsdp2-compile-inductor-uneven", marks=ON_UNEVEN),
+        pytest.param((128, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even"),
         # The controls: a step that is not compiled, and parameters that are not sharded.
         pytest.param((129, None), id="fsdp2-eager-uneven"),
         pytest.param((129, "aot_eager", ADAMW, False), id="ddp-compile-aot"),

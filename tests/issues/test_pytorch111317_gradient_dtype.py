@@ -12,9 +12,10 @@ import pytest
 
 from fixtures import models, parallel
 from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
 from fixtures.precisions import FP32, MIXED
 from fixtures.reference import Reference
-from fixtures.training import Training, compile_model
+from fixtures.training import Training, compile_with
 
 bug = partial(
     pytest.mark.known_bug, "pytorch/pytorch#111317", when="torch>=2.1,<2.2", seen_on="cpu"
@@ -30,8 +31,8 @@ def train(backend, precision=MIXED, micro_batches=3):
     model = models.llama(layers=1)
     models.unshare_buffers(model)  # or pytorch/pytorch#108211 gets there first
     reference = Reference(model, precision)
-    model = compile_model(parallel.fsdp1(model, precision, use_orig_params=True), backend)
-    return Training(model, reference, micro_batches=micro_batches, compiled=bool(backend)).run()
+    model = compile_with(parallel.fsdp1(model, precision, use_orig_params=True), backend)
+    return Training(model, reference, loop=Loop(micro_batches), compiled=bool(backend)).run()
 
 
 @pytest.mark.parametrize(

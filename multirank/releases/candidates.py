@@ -1,0 +1,49 @@
+"""The builds of a package that an index has between two versions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from multirank.releases import uv
+
+REPOSITORIES = {
+    "torch": "pytorch/pytorch",
+    "torchao": "pytorch/ao",
+    "transformers": "huggingface/transformers",
+}
+
+
+def between(package: str, low: Version, high: Version, index: Sequence[str]) -> list[Version]:
+    """Oldest first, without the two ends. Nightlies count only if an end is one.
+
+    uv cannot list versions, so it is asked for the newest, again and again. That way the list
+    comes from the index that the install will use, with the user's own settings.
+    """
+    nightly = low.is_prerelease or high.is_prerelease
+    options = ["--no-deps", "--no-header", "--no-annotate", *index]
+    options.append(f"--prerelease={'allow' if nightly else 'disallow'}")
+    found = [Version(low.public), Version(high.public)]
+    with contextlib.suppress(uv.UvFailed):  # nothing is left
+        while True:
+            wanted = f"{package}>={found[0]},<={found[1]}" + "".join(f",!={v}" for v in found)
+            pinned = uv.run("pip", "compile", *options, "-", text=wanted)
+            found.append(Version(Version(pinned.partition("==")[2].split()[0]).public))
+    return sorted(found[2:])
+
+
+def commits_link(package: str, ends: Sequence[tuple[Version, str | None]]) -> str:
+    """`ends` has the earlier and the later build, each with its commit if that is known."""
+    repository = f"https://github.com/{REPOSITORIES[package]}"
+    if not any(version.is_devrelease and not commit for version, commit in ends):
+        first, second = (commit or f"v{version.public}" for version, commit in ends)
+        return f"{repository}/compare/{first}...{second}"
+    days = [str(version.dev) for version, _ in ends]
+    limits = [
+        f"{name}={day[:4]}-{day[4:6]}-{day[6:]}"
+        for name, day in zip(("since", "until"), days, strict=True)
+        if len(day) == 8
+    ]
+    return f"{repository}/commits/main?{'&'.join(limits)}".removesuffix("?")

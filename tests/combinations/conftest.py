@@ -1,0 +1,48 @@
+"""Chooses the cells of the grid, cheapest first."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import pytest
+from known_bugs import RULES
+
+from fixtures.grid import cells
+
+
+def pytest_generate_tests(metafunc):
+    if "cell" in metafunc.fixturenames:
+        chosen = {*of_size(metafunc.config.option.multirank_grid), *asked_for(metafunc.config)}
+        metafunc.parametrize(
+            "cell",
+            [
+                pytest.param(
+                    cell, id=cell.name, marks=[r.mark for r in RULES if r.applies_to(cell)]
+                )
+                for cell in sorted(chosen, key=lambda cell: (cell.cost, cell.name))
+            ],
+        )
+    if "to_reduce" in metafunc.fixturenames:
+        metafunc.parametrize("to_reduce", [named(metafunc.config.option.multirank_reduce)])
+
+
+def named(name):
+    try:
+        return cells.parse(name)
+    except ValueError as error:
+        raise pytest.Collector.CollectError(str(error)) from None
+
+
+def of_size(size):
+    if size == "full":
+        return cells.every_cell()
+    return cells.read(Path(__file__).with_name(f"{size}.txt"))
+
+
+def asked_for(config):
+    """A cell outside the chosen size can be named too: in a test's id, or as the whole of -k."""
+    for argument in config.args:
+        if found := re.search(r"::test_cell\[(.*)\]$", argument):
+            yield named(found[1])
+    with contextlib.suppress(ValueError):
+        yield cells.parse(config.option.keyword)

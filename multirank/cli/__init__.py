@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from multirank.cli import bisect, diff, doctor, reduce, report, run, sweep
+from multirank.cli import audit, bisect, canary, diff, doctor, reduce, report, run, sweep
 from multirank.errors import BadInput
 
 COMMANDS = {
@@ -17,7 +17,10 @@ COMMANDS = {
     "report": report,
     "sweep": sweep,
     "bisect": bisect,
+    "audit": audit,
+    "canary": canary,
 }
+_PASS_ARGUMENTS_ON = ("sweep", "reduce", "canary")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,7 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run.main(
             argparse.Namespace(pytest_args=words[1:])
         )  # argparse would take -k for ours
+    passed_on = None
+    if words and "--" in words and words[0] in _PASS_ARGUMENTS_ON:
+        # Before Python 3.12, argparse refuses what follows "--" if a positional came earlier.
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments = parser.parse_args(words)
+    if passed_on is not None:
+        arguments.passed_on += passed_on
     try:
         return int(COMMANDS[arguments.command].main(arguments))
     except BadInput as error:

@@ -1,7 +1,8 @@
 """Say what this machine can run, and why: versions, GPUs, backends, compiler, warm or cold.
 
 It starts real ranks to find out.
-Exit status: 0 if ranks run a collective, 1 if they cannot.
+Exit status: 0 if ranks run a collective, 1 if they cannot (or, with --nightly, if a package is
+not a fresh nightly).
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import datetime
 import os
 import platform
 import shutil
@@ -16,20 +18,30 @@ import subprocess
 import sys
 import time
 
+from packaging.version import Version
+
 from multirank import __version__, installed
+from multirank.bugs import ranges
 from multirank.errors import LaunchError
 from multirank.launch import hardware, placement, probes
 from multirank.launch.launcher import Launcher
 from multirank.launch.settings import Settings
+
+_NIGHTLY_DAYS = 7
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--share-gpus", action="store_true", help="also try several ranks on one GPU"
     )
+    parser.add_argument(
+        "--nightly", action="store_true", help="only check that fresh nightlies are installed"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if arguments.nightly:
+        return _check_nightlies()
     settings = Settings(share_gpus=arguments.share_gpus)
     _say("multirank", __version__)
     _say("python", f"{platform.python_version()} at {sys.executable}")
@@ -42,6 +54,25 @@ def main(arguments: argparse.Namespace) -> int:
     _say("2 ranks", placement.usual(settings)[1])
     works = [_try(dataclasses.replace(settings, launch=mode)) for mode in ("cold", "auto")]
     return 0 if all(works) else 1
+
+
+def _check_nightlies() -> int:
+    """An installer that finds no nightly takes a release without a word."""
+    doubts = {}
+    for package, text in installed.versions().items():
+        doubts[package] = _why_no_nightly(Version(text)) if text else "not installed"
+        _say(package, f"{text or ''} {doubts[package]}".strip())
+    return int(any(doubts.values()))
+
+
+def _why_no_nightly(version: Version) -> str:
+    if not ranges.is_prerelease(version):
+        return "is a release, not a nightly"
+    oldest = datetime.date.today() - datetime.timedelta(days=_NIGHTLY_DAYS)
+    is_dated = len(str(version.dev)) == 8
+    if is_dated and str(version.dev) < oldest.strftime("%Y%m%d"):
+        return f"is more than {_NIGHTLY_DAYS} days old"
+    return ""
 
 
 def _say(topic: str, text: str) -> None:

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--again", action="store_true", help="repeat sets that had finished")
     shared.add_environment_options(parser)
-    parser.add_argument("pytest_args", nargs="*", metavar="-- PYTEST_ARG")
+    parser.add_argument("passed_on", nargs="*", metavar="-- PYTEST_ARG")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -45,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise BadInput(f"--out: {arguments.out}: {error.strerror}") from None
     store = Store(arguments.disk)
-    sweep = Sweep(arguments.out, store, arguments.pytest_args, arguments.here, arguments.again)
+    sweep = Sweep(arguments.out, store, arguments.passed_on, arguments.here, arguments.again)
     runs, sound = {}, True
     for number, release in enumerate(chosen, start=1):
         progress(f"[{number}/{len(chosen)}] {release.name}: {' '.join(release.install)}")

@@ -1,4 +1,4 @@
-"""The matrix as one self-contained page. Its script builds the table from the data embedded here."""
+"""The matrix as one self-contained page. Its script builds the table from embedded data."""
 
 from __future__ import annotations
 

@@ -6,6 +6,8 @@ import time
 import psutil
 
 import multirank
+from multirank.results import file
+from multirank.results.record import BugResult, Record, Run, Setting
 
 COLD = ("--multirank-launch=cold", "--multirank-device=cpu")
 
@@ -37,3 +39,21 @@ def is_alive(process):
         process = psutil.Process(process) if isinstance(process, int) else process
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def record(name, verdict="passed", bug=None, **more):
+    bugs = [BugResult(bug, more.pop("when", "torch>=2.5"), verdict)] if bug else []
+    return Record(name, verdict, bugs, **{"device": "cpu", **more})
+
+
+def run_of(*records, torch="2.7.1", torchao="0.11.0", complete=True, **setting):
+    versions = {"torch": torch, "torchao": torchao}
+    defaults = {"started": "2026-01-01T00:00:00+00:00", "device": "cpu", "backend": "gloo"}
+    return Run(
+        Setting(versions=versions, **defaults | setting), {r.id: r for r in records}, complete
+    )
+
+
+def saved(path, run):
+    file.write(path, run)
+    return str(path)

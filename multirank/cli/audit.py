@@ -1,0 +1,31 @@
+"""Check that a run on a GPU runner used its GPUs, and skipped no more than is explained.
+
+A skip is explained if the test needs more GPUs than the runner should have, or if the sweep's
+results for the same release have the same skip for want of a feature.
+Exit status: 0 if all is explained, 1 if not, 2 for bad input.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from multirank.results import audit, file
+from multirank.results.text import line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", type=Path, metavar="FILE")
+    parser.add_argument("--gpus", type=int, required=True, metavar="N", help="on this runner")
+    parser.add_argument(
+        "--sweep", type=Path, nargs="*", default=[], metavar="FILE", help="a sweep's results"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    earlier = [file.read(path) for path in arguments.sweep]
+    problems = list(audit.problems(file.read(arguments.results), arguments.gpus, earlier))
+    for problem in problems:
+        print(f"unexplained: {line(problem)}")
+    print(f"{len(problems)} unexplained")
+    return int(bool(problems))

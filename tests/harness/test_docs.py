@@ -1,0 +1,32 @@
+import os
+import re
+import sysconfig
+
+import pytest
+
+from multirank import folders
+
+ROOT = folders.suite()
+
+
+def test_the_examples_for_other_projects_run(project, monkeypatch):
+    page = (ROOT / "docs" / "other-projects.md").read_text()
+    (source,), (commands,) = (
+        re.findall(f"(?s)```{kind}\n(.*?)```", page) for kind in ("python", "sh")
+    )
+    project.makepyfile(test_mine=source)
+    monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
+    result = project.run("sh", "-ec", commands)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(
+        ["known  you/project#12 *", "*1 passed, 1 xfailed*", "Nothing is worse."]
+    )
+    assert "you/project#12" in (project.path / "matrix.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https://)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

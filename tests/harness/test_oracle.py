@@ -1,0 +1,180 @@
+"""The oracle is proven by planting faults in runs that otherwise pass."""
+
+import dataclasses
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from fixtures import optimizers, precisions, resuming, shards
+from fixtures.gaps import Gap, Mismatch, Run, assert_matches_reference
+from fixtures.grid import build, cells
+from fixtures.grid.axes import AXES
+from fixtures.loops import Loop
+
+PRECISIONS = [value.id for value in AXES["precision"]]
+LAYER = "model.layers.1.mlp.up_proj.weight"
+
+
+def around_backward(training, before=lambda: None, after=lambda: None):
+    class Faulty(Loop):
+        def backward(self, model, data):
+            before()
+            loss = super().backward(model, data)
+            after()
+            return loss
+
+    training.loop = Faulty(**dataclasses.asdict(training.loop))
+
+
+def summed(training):
+    parameters = list(training.model.parameters())
+    around_backward(
+        training, after=lambda: [p.grad.mul_(dist.get_world_size()) for p in parameters]
+    )
+
+
+def one_rank_dropped(training):
+    def drop(module, inputs, logits):
+        logits.register_hook(lambda gradient: gradient * (dist.get_rank() == 0))
+
+    training.model.lm_head.register_forward_hook(drop)
+
+
+def five_percent_too_large(training):
+    weight = shards.parameters(training.model)[LAYER]
+    around_backward(training, after=lambda: weight.grad.mul_(1.05))
+
+
+def never_updated(training):
+    group, weight = training.stepper.param_groups[0], shards.parameters(training.model)[LAYER]
+    group["params"] = [parameter for parameter in group["params"] if parameter is not weight]
+
+
+def state_lost_on_resume(training):
+    def load_weights_alone(model, optimizer, folder, load=resuming.load):
+        load(model, optimizer, folder)
+        optimizer.state.clear()
+
+    resuming.load = load_weights_alone
+
+
+def wrong_float8_scale(training):
+    from torchao.float8 import float8_utils
+
+    right = float8_utils.amax_to_scale
+    wrong = mock.patch.object(float8_utils, "amax_to_scale", lambda *a, **k: right(*a, **k) * 4)
+    around_backward(training, wrong.start, wrong.stop)
+
+
+def replicas_drift(training):
+    def nudge(*_):
+        shards.parameters(training.model)[LAYER].data[0, 0] += dist.get_rank() / 1000
+
+    training.stepper.register_step_post_hook(nudge)
+
+
+def rounds_to_nearest(training):
+    training.stepper.bf16_stochastic_round = False
+
+
+def with_fault(fault, cell, folder):
+    prepare = build.prepare
+
+    def prepare_with_fault(*args):
+        training = prepare(*args)
+        fault(training)
+        return training
+
+    build.prepare = prepare_with_fault
+    return build.train(cell, folder)
+
+
+def cell_with(*values):
+    cell = cells.PLAIN
+    for value in values:
+        cell = cell.with_value(value)
+    return cell
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (summed, r"step 1: the gradient of .* \(it is 2.0\d times the reference\)"),
+        (one_rank_dropped, "step 1: the gradient of "),
+        (five_percent_too_large, rf"step 1: the gradient .*of {LAYER} .* 1.05 times .*; 1 off"),
+        (never_updated, rf"step 1: the update of {LAYER} is off by 1 "),
+        (state_lost_on_resume, "step 3: the resumed value of step of .* missing"),
+    ],
+)
+def test_a_planted_fault_is_caught_and_named(torchrun, tmp_path, fault, message, precision):
+    cell = cell_with("fsdp2", precision, "resume" if fault is state_lost_on_resume else "plain")
+    with pytest.raises(Mismatch, match=message):
+        assert_matches_reference(torchrun(with_fault, fault, cell, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("fault", "values", "message"),
+    [
+        *(
+            (wrong_float8_scale, ("fsdp2", precision), "step 1: the (loss|gradient)")
+            for precision in PRECISIONS
+            if "float8" in precision
+        ),
+        (replicas_drift, ("ddp",), f"step 2: the replica of {LAYER} .* on rank 1"),
+        (rounds_to_nearest, ("ddp", "bf16", "sr"), "step 1: the rounding of "),
+    ],
+)
+def test_a_fault_of_one_feature_is_caught(torchrun, tmp_path, fault, values, message):
+    with pytest.raises(Mismatch, match=message):
+        assert_matches_reference(torchrun(with_fault, fault, cell_with(*values), tmp_path))
+
+
+def switched_off(feature, cell, folder):
+    """Off in the reference too, so that the numbers agree and only the feature's check can tell."""
+    if feature == "float8":
+        precisions.Precision.apply = lambda self, model: model.to(self.stored)
+    elif feature == "gather":
+        config = precisions.Precision._float8_config
+        precisions.Precision._float8_config = lambda self: config(precisions.FLOAT8)
+    elif feature == "quantized":
+        optimizers.Optimizer.build = lambda self, p: plain_adamw(p)
+    elif feature == "sharded":
+        build.parallel.fsdp2 = lambda model, *_: build.parallel.ddp(model)
+    elif feature == "compiled":
+        build.compile_with = lambda model, backend: model
+    else:
+        return with_fault(lambda t: around_backward(t, torch._dynamo.reset), cell, folder)
+    return build.train(cell, folder)
+
+
+def plain_adamw(parameters):
+    optimizer = torch.optim.AdamW(parameters, **optimizers.SETTINGS)
+    optimizer.block_size = 256
+    return optimizer
+
+
+@pytest.mark.parametrize(
+    ("feature", "values", "message"),
+    [
+        ("float8", ("float8",), "was not swapped to float8"),
+        ("float8", ("float8-rowwise",), "was not swapped to float8"),
+        ("gather", ("fsdp2", "float8-gather"), "is not gathered in float8"),
+        ("quantized", ("adamw8bit",), "is not quantized"),
+        ("sharded", ("fsdp2",), "holds every parameter whole"),
+        ("compiled", ("compile-whole",), "no graph was compiled for the model"),
+        ("cached", ("compile-block",), "compiled again on every step"),
+    ],
+)
+def test_a_feature_that_is_silently_off_is_caught(torchrun, tmp_path, feature, values, message):
+    with pytest.raises(Mismatch, match=f"a feature was off .*{message}"):
+        assert_matches_reference(torchrun(switched_off, feature, cell_with(*values), tmp_path))
+
+
+def test_nan_and_nothing_at_all_are_mismatches():
+    with pytest.raises(Mismatch, match="off by nan"):
+        assert_matches_reference([Run("fp32", 3, [Gap(1, "loss", "the model", float("nan"))])])
+    with pytest.raises(Mismatch, match="nothing was compared"):
+        assert_matches_reference([Run("fp32", 3)])

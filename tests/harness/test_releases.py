@@ -1,0 +1,161 @@
+"""Sweep and bisect, with real uv and environments, on a local index of tiny pretend packages."""
+
+import os
+import zipfile
+
+import pytest
+from packaging.version import Version
+from support import record, run_of
+
+from multirank import cli, folders, installed
+from multirank.errors import BadInput
+from multirank.releases import bisection, candidates, environments, evidence, sets
+from multirank.releases.bisection import Outcome
+from multirank.results import file
+
+WORKS, BUG = "def work(): pass", "def work(): raise RuntimeError('the bug')"
+NIGHTS = {1: WORKS, 2: WORKS, 3: None, 4: "def work(): 1 / 0", 5: WORKS, 6: BUG, 7: BUG}
+TEST = """
+import pytest, torchao
+
+@pytest.mark.known_bug("a/b#1", when="torchao>=99.0.0.dev20260107", match="the bug")
+def test_it(): torchao.work()
+"""
+
+
+def nightly(day):
+    return f"99.0.0.dev2026010{day}"
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    folder = tmp_path / "index" / "torchao"
+    folder.mkdir(parents=True)
+    for day, source in NIGHTS.items():
+        info = f"torchao-{nightly(day)}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: torchao\nVersion: {nightly(day)}\n"
+        with zipfile.ZipFile(folder / f"torchao-{nightly(day)}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{info}/METADATA", metadata)
+            wheel.writestr(f"{info}/RECORD", "")
+            wheel.writestr("torchao.py", source or "")
+            if source:  # without this file, it won't install
+                wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    links = (f'<a href="{wheel.name}">{wheel.name}</a>' for wheel in folder.glob("*.whl"))
+    (folder / "index.html").write_text("\n".join(links))
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "test_it.py").write_text(TEST)
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("MULTIRANK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(installed, "version", lambda package: None)  # or bisect would bring torch
+    monkeypatch.setattr(environments, "LARGEST", 1)
+    return folder.parent.as_uri()
+
+
+def test_bisect_finds_a_nightly_and_steps_over_builds_that_say_nothing(index, capsys):
+    ends = [f"--good={nightly(1)}", f"--bad={nightly(7)}"]
+    assert (
+        cli.main(["bisect", "test_it.py", "--here", "--package=torchao", "--index", index, *ends])
+        == 0
+    )
+    said = capsys.readouterr().out
+    assert f"first bad: torchao {nightly(6)}\n  {nightly(5)} passes\n" in said
+    assert f"stepped over {nightly(3)}: would not install" in said
+    assert f"stepped over {nightly(4)}: fails with ZeroDivisionError" in said
+    assert "github.com/pytorch/ao/commits/main?since=2026-01-05&until=2026-01-06" in said
+
+    ends = [f"--good={nightly(1)}", f"--bad={nightly(5)}"]
+    assert (
+        cli.main(["bisect", "test_it.py", "--here", "--package=torchao", "--index", index, *ends])
+        == 1
+    )
+    assert "nothing to bisect" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("builds", "expected"),
+    [("ab", (0, 1)), ("aaaab", (3, 4)), ("abbbb", (0, 1)), ("aa??bb", (1, 4)), ("a?ab?b", (2, 3))],
+)
+def test_the_search_never_takes_an_unusable_build_for_either_end(builds, expected):
+    outcomes = {"a": Outcome("E"), "b": Outcome(), "?": Outcome(unusable="no")}
+    span = bisection.search(
+        len(builds), outcomes["a"], outcomes["b"], lambda n: outcomes[builds[n]]
+    )
+    assert (span[0], span[-1]) == expected
+
+
+def test_releases_are_linked_by_commit_or_tag():
+    ends = [(Version("2.7.1"), "abc"), (Version("2.8.0"), None)]
+    assert candidates.commits_link("torch", ends).endswith("pytorch/pytorch/compare/abc...v2.8.0")
+
+
+def test_sweep_keeps_results_proposes_a_range_and_resumes(index, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("UV_INDEX", index)
+    text = "".join(f"[n{day}]\ninstall = torchao == {nightly(day)}\n" for day in (3, 5, 6))
+    (tmp_path / "sets.ini").write_text(text)
+    command = ["sweep", "--here", f"--sets={tmp_path / 'sets.ini'}"]
+    assert cli.main([*command, "--set=n5"]) == 0
+    assert cli.main(command) == 1
+    said = capsys.readouterr().out
+    assert "n3: would not install" in said
+    assert "n5: 1 passed (from before)\nn6: 1 regressed\n" in said
+    assert f"is regressed on n6\n  a range that agrees: when='torchao>={nightly(6)}'" in said
+    assert file.read(tmp_path / "project/sweep/n6.jsonl").setting.versions["torchao"] == nightly(6)
+
+
+def test_the_environment_used_longest_ago_makes_room(tmp_path, monkeypatch):
+    def install(store, path, python, arguments):
+        path.mkdir()
+        (path / "torch").write_bytes(bytes(1000))
+
+    monkeypatch.setenv("MULTIRANK_CACHE", str(tmp_path))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "theirs"))
+    monkeypatch.setattr(environments.Store, "_install", install)
+    monkeypatch.setattr(environments, "LARGEST", 1100)
+    store, paths = environments.Store(2500 / environments.GB), {}
+    for age, name in enumerate("abac"):
+        with store.environment([name]) as environment:
+            paths[name] = environment.path
+        os.utime(paths[name] / "multirank-finished", (age, age))
+    assert [name for name, path in paths.items() if path.exists()] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        ("2.4/0.4:passed 2.5/0.7:known 2.6/0.9:known 2.8/0.9:passed", ["torch>=2.5,<2.8"]),
+        ("2.9/0.16:passed 2.9/0.17:known", ["torchao>=0.17"]),
+        ("2.6/0.9:passed 2.7/0.9:known 2.7/0.16:passed", ["torch>=2.7", "torchao>=0.9,<0.16"]),
+        ("2.5/0.7:known 2.6/0.7:passed 2.7/0.7:known", None),
+    ],
+)
+def test_the_range_that_agrees(seen, expected):
+    runs = {}
+    for word in seen.split():
+        torch, torchao, verdict = word.replace(":", "/").split("/")
+        runs[word] = run_of(record("t", verdict, "a/b#1"), torch=torch, torchao=torchao)
+    (found,) = evidence.gather(runs).values()
+    assert evidence.propose(found) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no release set"),
+        ("install = torch", "not a file of release sets"),
+        ("[a]\ninstal = torch", "'instal' is not one of"),
+        ("[a]\ninstall = torch --index-url x", "'--index-url' is not a requirement"),
+        ("[../a]\ninstall = torch", "becomes a file's"),
+    ],
+)
+def test_a_bad_file_of_sets_is_refused(tmp_path, text, cause):
+    (tmp_path / "sets.ini").write_text(text)
+    with pytest.raises(BadInput, match=cause):
+        sets.read(tmp_path / "sets.ini")
+
+
+def test_every_set_has_results_and_they_show_no_failure():
+    for release in sets.read(sets.default_file()):
+        run = file.read(folders.suite() / "releases" / f"{release.name}.jsonl")
+        assert run.complete
+        assert f"torch=={run.setting.versions['torch']}" in release.install
+        assert [r.id for r in run.records.values() if r.has_failed] == []

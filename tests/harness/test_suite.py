@@ -1,0 +1,105 @@
+"""The suite as a whole: its names, and the cells that the grid chooses."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from fixtures.grid import cells, covering, reducing
+from multirank import folders
+
+GRID = folders.suite() / "tests" / "combinations"
+FEATURES = ("fsdp1", "fsdp2", "hsdp", "ddp", "tp", "float8", "eager", "compile")
+REPORTS = ("torchtune2682", "ao2586", "ao2074", "ao652", "pytorch111317")
+
+# One collection serves every word: it asks pytest's own -k and -m what each would select.
+COLLECT = """
+import json, sys, psutil, pytest
+from _pytest.mark import deselect_by_keyword, deselect_by_mark
+
+class Ask:
+    def pytest_collection_finish(self, session):
+        found, config = {"all": [item.nodeid for item in session.items]}, session.config
+        for option, deselect in (("keyword", deselect_by_keyword), ("markexpr", deselect_by_mark)):
+            for word in sys.argv[2:]:
+                setattr(config.option, option, word)
+                deselect(items := list(session.items), config)
+                found[f"{option} {word}"] = [item.nodeid for item in items]
+            setattr(config.option, option, "")
+        found["children"] = len(psutil.Process().children())
+        json.dump(found, open(sys.argv[1], "w"))
+
+outside = "tests/combinations/test_grid.py::test_cell[tp-mixed-adamw4bit-eager-tied-onerow-real-clip]"
+sys.exit(pytest.main(["--collect-only", "-q", outside, "tests/issues", "tests/combinations"], [Ask()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def collected(tmp_path_factory):
+    path = tmp_path_factory.mktemp("collected") / "found.json"
+    command = [sys.executable, "-c", COLLECT, str(path), *FEATURES, *REPORTS]
+    subprocess.run(command, cwd=folders.suite(), check=True)
+    return json.loads(path.read_text())
+
+
+def test_each_word_selects_just_what_it_says(collected):
+    def words(test):
+        return re.split(r"[\[\]-]", test.partition("[")[2])
+
+    for word in FEATURES:
+        expected = [test for test in collected["all"] if word in words(test)]
+        assert collected[f"keyword {word}"] == collected[f"markexpr {word}"] == expected != []
+    for word in REPORTS:
+        expected = [test for test in collected["all"] if f"/test_{word}_" in test]
+        assert collected[f"keyword {word}"] == expected != []
+    assert set(collected["keyword hsdp"]) < set(collected["keyword fsdp2"])
+    assert sorted(collected["keyword eager"] + collected["keyword compile"]) == sorted(
+        collected["all"]
+    )
+    assert collected["children"] == 0
+    assert any(
+        "tp-mixed-adamw4bit-eager-tied-onerow-real-clip" in test for test in collected["all"]
+    )
+
+
+def test_the_default_grid_covers_what_it_must():
+    chosen = cells.read(GRID / "default.txt")
+    rules = runpy.run_path(str(GRID / "known_bugs.py"))["RULES"]
+    assert covering.extend(chosen, rules) == chosen, "run scripts/cover"
+
+
+def test_the_smoke_grid_has_every_value_that_is_quick():
+    values = {value for cell in cells.read(GRID / "smoke.txt") for value in cell.ids}
+    assert set(cells.VALUES) - values <= {"inductor", "offload"}
+
+
+def test_a_name_gives_back_its_cell():
+    for cell in cells.read(GRID / "default.txt"):
+        assert cells.parse(cell.name) == cell
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("fsdp3", "is not a cell's name, such as ddp-fp32-adamw-eager-own-even-real-plain"),
+        ("ddp-fp32-sr-eager-own-even-real-plain", "only where parameters are bf16"),
+        ("ddp-fp32-adamw-compile-whole-own-even-real-plain", "needs a backend"),
+    ],
+)
+def test_a_bad_name_is_refused_with_the_cause(name, cause):
+    with pytest.raises(ValueError, match=cause):
+        cells.parse(name)
+
+
+def test_reduction_keeps_just_what_is_needed_for_the_same_failure():
+    def attempt(cell):
+        if cell.has(cells.FSDP2, "bf16 float8 float8-gather", cells.LOW_BIT):
+            return "the bug"
+        return "another bug" if cell.has("llama") else None
+
+    name = "fsdp2-hsdp-float8-gather-adamw4bit-compile-break-inductor-llama-uneven-real-clip"
+    smallest = reducing.reduce(cells.parse(name), "the bug", attempt)
+    assert reducing.ingredients(smallest) == ["fsdp2", "bf16", "adamw8bit"]

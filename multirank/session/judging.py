@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import shlex
 from typing import Any
 
@@ -127,7 +128,8 @@ def _rerun(item: pytest.Item, device: str, settings: Settings) -> str:
     if config.rootpath == folders.PACKAGE / "suite":
         words = ["multirank", "run", item.nodeid]
     else:
-        words = ["pytest", config.cwd_relative_nodeid(item.nodeid)]
+        path = os.path.relpath(item.path, config.invocation_params.dir)
+        words = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
     words += ["--multirank-launch=cold", f"--multirank-device={device}"]
     if settings.nproc != Settings.nproc:
         words.append(f"--multirank-nproc={settings.nproc}")

@@ -1,3 +1,69 @@
-"""The upstream bugs that the grid meets, each on the fewest ingredients that show it."""
+"""The upstream bugs that the grid meets, each on the fewest ingredients that show it.
 
-RULES = ()
+An ingredient is a value's id, or several of which any will do. docs/grid.md says how to add a rule.
+"""
+
+from fixtures.grid.cells import FLOAT8, FSDP2, LOW_BIT, TP
+from fixtures.grid.rules import rule
+
+BY_BLOCK = "compile-block compile-break"
+IN_BF16 = f"bf16 {FLOAT8}"
+
+STATE_DTYPE = {
+    "when": "torchao>=0.17",
+    "match": r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
+}
+FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
+SYMBOLIC_SHAPE = {"when": "torch>=2.16", "match": "Expect size to be a plain tuple of ints"}
+
+RULES = (
+    # The embedding's all-reduce is still pending as it enters the first compiled block, which then
+    # drops its gradient: silently, or so that DTensor's backward trips over what comes in its place.
+    rule(
+        "pytorch/pytorch#191113",
+        *(TP, BY_BLOCK, "real"),
+        match=r"Mismatch: step 1: the gradient of model\.embed_tokens\.weight .*; 1 off in"
+        "|'Tensor' object has no attribute '_local_tensor'",
+        when="torch>=2.16",
+    ),
+    rule("pytorch/ao#4216", f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real", **STATE_DTYPE),
+    # In a simulated job, only these shards are large enough to be quantized.
+    rule("pytorch/ao#4216", "tp tp-sp", IN_BF16, LOW_BIT, "first512 last512", **STATE_DTYPE),
+    rule(
+        "pytorch/ao#2296",
+        *(f"{FSDP2} {TP}", "sr"),
+        when=["torch>=2.7", "torchao>=0.7,<0.16"],
+        match=r"aten\.lt\.Tensor: got mixed torch\.Tensor and DTensor",
+    ),
+    rule(
+        "pytorch/ao#1185",
+        *("fsdp1", LOW_BIT, "resume"),
+        when="torchao>=0.11",
+        match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.cat'",
+        where="fsdp/_optim_utils",
+    ),
+    # Without sequence parallelism, the norms' weights stay plain tensors among DTensors.
+    rule(
+        "meta-pytorch/torchtune#2420",
+        *("tp", "clip"),
+        when="torch>=2.16",
+        match=r"got mixed torch\.Tensor and DTensor",
+        where="clip_grad",
+    ),
+    rule(
+        "pytorch/torchtitan#534",
+        *("fsdp2-tp", "compile-whole"),
+        when="torch>=2.16",
+        match=r"(?s)Mixing fake modes NYI.*While executing %embedding",
+    ),
+    rule(
+        "unreported/dtensor-local-type-guard",
+        *("float8-gather", "sr", "even onerow", "real"),
+        when="torch>=2.16",
+        match="was killed by SIGSEGV",
+        where="^single_param_adam$",
+    ),
+    # Either way, the shards that are quantized come in two shapes.
+    rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),
+    rule(FOUR_BIT, "adamw4bit", "compile-step", "uneven", "real", **SYMBOLIC_SHAPE),
+)

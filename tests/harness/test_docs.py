@@ -1,10 +1,12 @@
 import os
 import re
+import runpy
 import sysconfig
 
 import pytest
 
 from multirank import folders
+from multirank.bugs import marker
 
 ROOT = folders.suite()
 
@@ -30,3 +32,15 @@ def test_the_examples_for_other_projects_run(project, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https://)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+RULES = runpy.run_path(str(ROOT / "tests" / "combinations" / "known_bugs.py"))["RULES"]
+UNREPORTED = {r.mark.args[0]: r.mark for r in RULES if r.mark.args[0].startswith("unreported/")}
+
+
+@pytest.mark.parametrize("bug", [pytest.param(bug, marks=mark) for bug, mark in UNREPORTED.items()])
+def test_the_script_of_an_unreported_bug_shows_it_without_our_fixtures(torchrun, tmp_path, bug):
+    (script,) = re.findall("(?s)```python\n(.*?)```", (ROOT / marker.link(bug)).read_text())
+    assert "fixtures" not in script
+    (tmp_path / "repro.py").write_text(script)
+    torchrun.script(tmp_path / "repro.py")

@@ -25,6 +25,11 @@ def test_it(torchrun): torchrun(body)
 """
 
 
+def heed_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start_pytest(project):
     started = []
@@ -33,7 +38,8 @@ def start_pytest(project):
     def start(*options):
         command = [sys.executable, "-m", "pytest", "--multirank-device=cpu", *options]
         environment = os.environ | {"TMPDIR": str(temporary)}
-        started.append(psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL))
+        options = {"env": environment, "stdout": subprocess.DEVNULL, "preexec_fn": heed_ctrl_c}
+        started.append(psutil.Popen(command, **options))
         return started[-1]
 
     start.jobs = lambda: list(temporary.glob("multirank-*"))

@@ -153,9 +153,12 @@ def test_a_bad_file_of_sets_is_refused(tmp_path, text, cause):
         sets.read(tmp_path / "sets.ini")
 
 
-def test_every_set_has_results_and_they_show_no_failure():
-    for release in sets.read(sets.default_file()):
-        run = file.read(folders.suite() / "releases" / f"{release.name}.jsonl")
+def test_the_results_in_the_repository_are_of_their_sets_and_show_no_failure():
+    releases = {release.name: release for release in sets.read(sets.default_file())}
+    paths = list((folders.suite() / "releases").glob("*.jsonl"))
+    assert paths
+    for path in paths:
+        release, run = releases[path.stem], file.read(path)
         assert run.complete
         assert f"torch=={run.setting.versions['torch']}" in release.install
         assert [r.id for r in run.records.values() if r.has_failed] == []

@@ -32,8 +32,9 @@ class Ask:
         found["children"] = len(psutil.Process().children())
         json.dump(found, open(sys.argv[1], "w"))
 
-outside = "tests/combinations/test_grid.py::test_cell[tp-mixed-adamw4bit-eager-tied-onerow-real-clip]"
-sys.exit(pytest.main(["--collect-only", "-q", outside, "tests/issues", "tests/combinations"], [Ask()]))
+outside = "test_grid.py::test_cell[tp-mixed-adamw4bit-eager-tied-onerow-real-clip]"
+paths = ["tests/issues", "tests/combinations", f"tests/combinations/{outside}"]
+sys.exit(pytest.main(["--collect-only", "-q", *paths], [Ask()]))
 """
 
 

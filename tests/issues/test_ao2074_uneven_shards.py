@@ -100,5 +100,7 @@ def train_with_our_workaround(shards):
 
 @pytest.mark.parametrize("shards", [pytest.param(64, id="fsdp2-eager-512")])
 def test_our_workaround_gives_the_reported_message(torchrun, shards):
-    with pytest.raises(RankError, match="attempting to expand a dimension of length 16192"):
+    # torch 2.9 drops that message, and shows the wrongly guessed shape in its own.
+    message = r"attempting to expand a dimension of length 16192|Spec\(S\(0\) on \(16192, 7168\)"
+    with pytest.raises(RankError, match=message):
         torchrun.simulate(train_with_our_workaround, shards, world_size=512, rank=4)

@@ -18,7 +18,7 @@ SYMBOLIC_SHAPE = {"when": "torch>=2.16", "match": "Expect size to be a plain tup
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
-    # drops its gradient: silently, or so that DTensor's backward trips over what comes in its place.
+    # drops its gradient: silently, or so that DTensor's backward trips over the gap.
     rule(
         "pytorch/pytorch#191113",
         *(TP, BY_BLOCK, "real"),

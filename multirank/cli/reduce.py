@@ -21,6 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     name = arguments.cell.rpartition("[")[2].removesuffix("]")
-    words = ["tests/combinations/reduce.py", f"--multirank-reduce={name}", "-qq", "-s", "--tb=line"]
+    words = [
+        "tests/combinations/reduce.py",
+        f"--multirank-reduce={name}",
+        "-qq",
+        "--show-capture=no",
+        "--tb=line",
+    ]
     status = subprocess.call(suite_run.command(sys.executable, [*words, *arguments.passed_on]))
     return status if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 2

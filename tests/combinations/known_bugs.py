@@ -63,6 +63,13 @@ RULES = (
         match="was killed by SIGSEGV",
         where="^single_param_adam$",
     ),
+    rule(
+        "unreported/low-bit-state-dtype",
+        *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "compile-step", "real"),
+        when="torchao>=0.18",
+        match="expected dtype torch.bfloat16 for `end`, but got dtype torch.float32",
+        where="^lerp$",
+    ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),
     rule(FOUR_BIT, "adamw4bit", "compile-step", "uneven", "real", **SYMBOLIC_SHAPE),

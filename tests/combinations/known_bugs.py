@@ -14,7 +14,7 @@ STATE_DTYPE = {
     "match": r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
 }
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
-SYMBOLIC_SHAPE = {"when": "torch>=2.16", "match": "Expect size to be a plain tuple of ints"}
+SYMBOLIC_SHAPE = {"when": "torch>=2.13", "match": "Expect size to be a plain tuple of ints"}
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -24,7 +24,7 @@ RULES = (
         *(TP, BY_BLOCK, "real"),
         match=r"Mismatch: step 1: the gradient of model\.embed_tokens\.weight .*; 1 off in"
         "|'Tensor' object has no attribute '_local_tensor'",
-        when="torch>=2.16",
+        when="torch>=2.13",
     ),
     rule("pytorch/ao#4216", f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real", **STATE_DTYPE),
     # In a simulated job, only these shards are large enough to be quantized.
@@ -46,20 +46,20 @@ RULES = (
     rule(
         "meta-pytorch/torchtune#2420",
         *("tp", "clip"),
-        when="torch>=2.16",
+        when="torch>=2.13",
         match=r"got mixed torch\.Tensor and DTensor",
         where="clip_grad",
     ),
     rule(
         "pytorch/torchtitan#534",
         *("fsdp2-tp", "compile-whole"),
-        when="torch>=2.16",
+        when="torch>=2.13",
         match=r"(?s)Mixing fake modes NYI.*While executing %embedding",
     ),
     rule(
         "unreported/dtensor-local-type-guard",
         *("float8-gather", "sr", "even onerow", "real"),
-        when="torch>=2.16",
+        when="torch>=2.13",
         match="was killed by SIGSEGV",
         where="^single_param_adam$",
     ),
@@ -67,8 +67,7 @@ RULES = (
         "unreported/low-bit-state-dtype",
         *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "compile-step", "real"),
         when="torchao>=0.18",
-        match="expected dtype torch.bfloat16 for `end`, but got dtype torch.float32",
-        where="^lerp$",
+        match=r"lerp.*OptimState.*expected dtype torch\.bfloat16 for `end`, but got .*float32",
     ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),

@@ -105,7 +105,7 @@ def cell_with(*values):
         (summed, r"step 1: the gradient of .* \(it is 2.0\d times the reference\)"),
         (one_rank_dropped, "step 1: the gradient of "),
         (five_percent_too_large, rf"step 1: the gradient .*of {LAYER} .* 1.05 times .*; 1 off"),
-        (never_updated, rf"step 1: the update of {LAYER} is off by 1 "),
+        (never_updated, rf"step 1: the update of {LAYER} .* 0.00 times"),
         (state_lost_on_resume, "step 3: the resumed value of step of .* missing"),
     ],
 )

@@ -25,6 +25,8 @@ class Ask:
         found, config = {"all": [item.nodeid for item in session.items]}, session.config
         for option, deselect in (("keyword", deselect_by_keyword), ("markexpr", deselect_by_mark)):
             for word in sys.argv[2:]:
+                if option == "markexpr" and word[-3:].isdigit():
+                    continue  # a report is no marker
                 setattr(config.option, option, word)
                 deselect(items := list(session.items), config)
                 found[f"{option} {word}"] = [item.nodeid for item in items]

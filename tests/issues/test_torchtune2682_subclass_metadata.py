@@ -34,8 +34,7 @@ def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
     # Ends the embedding's collective here: a pending one would meet pytorch/pytorch#191113.
     model.model.embed_tokens.register_forward_hook(lambda _, __, hidden: hidden.clone())
     if backend:
-        for block in models.blocks(model):
-            block.compile(backend=backend)
+        models.compile_blocks(model, backend)
     return Training(model, reference, split=Split(), compiled=bool(backend)).run()
 
 

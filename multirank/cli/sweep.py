@@ -18,7 +18,7 @@ from multirank.releases.environments import Store
 from multirank.releases.sweep import Sweep
 from multirank.releases.trial import NoResults, progress
 from multirank.releases.uv import UvFailed
-from multirank.results import text
+from multirank.results import file, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    chosen = _chosen(sets.read(arguments.sets or sets.default_file()), arguments.names)
+    known = sets.read(arguments.sets or sets.default_file())
+    chosen = _chosen(known, arguments.names)
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -68,7 +69,9 @@ def main(arguments: argparse.Namespace) -> int:
             if record.has_failed:
                 print(f"  {record.verdict} {text.line(record.id)}: {text.line(record.signature)}")
         sound &= run.complete and not any(record.has_failed for record in run.records.values())
-    for disagreement in evidence.disagreements(runs):
+    # A range must also agree with the sets that were not run this time.
+    earlier = {r.name: file.read(path) for r in known if (path := sweep.results_of(r)).exists()}
+    for disagreement in evidence.disagreements(earlier | runs):
         print(disagreement)
     return 0 if sound and runs else 1
 

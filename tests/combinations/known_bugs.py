@@ -33,7 +33,7 @@ RULES = (
         "pytorch/ao#2296",
         *(f"{FSDP2} {TP}", "sr"),
         when=["torch>=2.7", "torchao>=0.7,<0.16"],
-        match=r"aten\.lt\.Tensor: got mixed torch\.Tensor and DTensor",
+        match=r"aten\.lt\.Tensor:? got mixed torch\.Tensor and DTensor",
     ),
     rule(
         "pytorch/ao#1185",

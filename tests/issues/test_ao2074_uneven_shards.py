@@ -28,7 +28,7 @@ ROUNDING = [
     bug(
         "pytorch/ao#2296",
         when=["torch>=2.7", "torchao>=0.7,<0.16"],
-        match=r"aten\.lt\.Tensor: got mixed torch\.Tensor and DTensor",
+        match=r"aten\.lt\.Tensor:? got mixed torch\.Tensor and DTensor",
     ),
 ]
 STATE = bug(

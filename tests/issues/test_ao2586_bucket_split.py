@@ -19,8 +19,8 @@ from fixtures.training import Training, compile_with
 
 bug = partial(pytest.mark.known_bug, "pytorch/ao#2586", where="backends/distributed", seen_on="cpu")
 BUG = [
-    bug(when=["torch>=2.5,<2.8", "torchao>=0.9"], match=r"RuntimeError: val\b"),
-    # An older torchao fails first, on the same ingredients and whatever the torch.
+    bug(when="torchao>=0.9,<0.13", match=r"RuntimeError: val\b"),
+    # An older torchao fails first, on the same ingredients.
     bug(
         when="torchao>=0.4,<0.9",
         match=r"attempting to run aten\.add\.Tensor, this is not supported",

@@ -30,13 +30,11 @@ class TestPerTest(common_distributed.MultiProcessTestCase):
 class TestContinuous(common_distributed.MultiProcContinuousTest):
     world_size = RANKS
 
-    @classmethod
-    def backend_str(cls) -> str:
-        return "gloo"
+    device_type = "cpu"
 
     @classmethod
-    def device_type(cls) -> str:
-        return "cpu"
+    def backend_str(cls, *_: object) -> str:
+        return "gloo"
 
     def run_body(self, body: str) -> None:
         getattr(bodies, body)()
@@ -47,5 +45,5 @@ def _test(body: str) -> Callable[[Any], None]:
 
 
 for _body, _number in CASES:
-    for _harness in (TestPerTest, TestContinuous):
-        setattr(_harness, f"test_{_body}_{_number:03}", _test(_body))
+    setattr(TestPerTest, f"test_{_body}_{_number:03}", _test(_body))
+    setattr(TestContinuous, f"test_{_body}_{_number:03}", _test(_body))

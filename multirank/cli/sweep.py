@@ -7,10 +7,8 @@ Exit status: 0 if no set has a failure, 1 if one has or could not be run, 2 for 
 from __future__ import annotations
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
-from multirank.bugs.verdicts import WORST_FIRST
 from multirank.cli import arguments as shared
 from multirank.errors import BadInput
 from multirank.releases import evidence, sets
@@ -18,7 +16,7 @@ from multirank.releases.environments import Store
 from multirank.releases.sweep import Sweep
 from multirank.releases.trial import NoResults, progress
 from multirank.releases.uv import UvFailed
-from multirank.results import file, text
+from multirank.results import file, matrix, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
             sound = False
             continue
         runs[release.name] = run
-        tally = Counter(record.verdict for record in run.records.values())
-        counts = ", ".join(f"{tally[v]} {v}" for v in WORST_FIRST if tally[v])
+        counts = matrix.counts(run.records.values())
         state = "" if run.complete else " (incomplete)"
         print(f"{release.name}: {counts}{state}{' (from before)' if resumed else ''}", flush=True)
         for record in run.records.values():

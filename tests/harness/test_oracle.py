@@ -69,8 +69,8 @@ def wrong_float8_scale(training):
 
 
 def replicas_drift(training):
-    def nudge(*_):
-        shards.parameters(training.model)[LAYER].data[0, 0] += dist.get_rank() / 1000
+    def nudge(*_):  # far too little for the check of the update to see
+        shards.parameters(training.model)[LAYER].data[0, 0] += dist.get_rank() * 1e-6
 
     training.stepper.register_step_post_hook(nudge)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from multirank.errors import BadInput
+
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -19,3 +21,10 @@ def suite() -> Path:
     """The suite: inside the package when installed from a wheel, beside it in a checkout."""
     packaged = PACKAGE / "suite"
     return packaged if packaged.is_dir() else PACKAGE.parent
+
+
+def clone() -> Path:
+    """The suite, for a command that changes it."""
+    if suite() != PACKAGE.parent:
+        raise BadInput("this changes the suite, so it needs a clone: pip install -e . in one")
+    return suite()

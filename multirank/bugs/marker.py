@@ -16,11 +16,11 @@ from multirank.failure import Failure
 
 DEVICES = ("cpu", "cuda")
 HELP = (
-    "known_bug(id, when=, match=, where=None, device=None, seen_on=None): the test fails with "
-    "this signature on these versions, and any other outcome is a failure"
+    "known_bug(id, when=, match=, where=None, device=None, seen_on=None, about=''): the test fails "
+    "with this signature on these versions, and any other outcome is a failure"
 )
 
-_REPORTED = re.compile(r"(?P<repo>[A-Za-z0-9][\w.-]*/[\w.-]+)#(?P<number>[1-9][0-9]*)")
+REPORTED = re.compile(r"(?P<repo>[A-Za-z0-9][\w.-]*/[\w.-]+)#(?P<number>[1-9][0-9]*)")
 _UNREPORTED = re.compile(r"unreported/[a-z0-9]+(-[a-z0-9]+)*")
 # A pattern that fits all of these would fit any failure.
 _UNRELATED_ERRORS = (
@@ -39,14 +39,12 @@ class KnownBug:
     where: re.Pattern[str] | None
     device: str | None
     seen_on: tuple[str, ...]
+    about: str = ""
+    """For the catalogue, where no test file is about this bug."""
 
     @property
     def range(self) -> str:
-        # `packaging` sorts "<" before ">", and a range reads better from its lower end.
-        return "; ".join(
-            r.name + ",".join(sorted(map(str, r.specifier), key=lambda b: (b[0] != ">", b)))
-            for r in self.when
-        )
+        return ranges.describe(self.when)
 
     def fits(self, failure: Failure) -> bool:
         if failure.broken or not any(map(self.match.search, failure.errors)):
@@ -56,7 +54,7 @@ class KnownBug:
 
 def link(bug_id: str) -> str:
     """The upstream report, or the page of this project that stands in for one."""
-    if found := _REPORTED.fullmatch(bug_id):
+    if found := REPORTED.fullmatch(bug_id):
         return f"https://github.com/{found['repo']}/issues/{found['number']}"
     return f"docs/{bug_id}.md"
 
@@ -78,14 +76,17 @@ def _known_bug(
     where: object = None,
     device: object = None,
     seen_on: object = None,
+    about: object = "",
 ) -> KnownBug:
-    if not isinstance(id, str) or not (_REPORTED.fullmatch(id) or _UNREPORTED.fullmatch(id)):
+    if not isinstance(id, str) or not (REPORTED.fullmatch(id) or _UNREPORTED.fullmatch(id)):
         raise ValueError(f"the id {id!r} is neither 'owner/repo#N' nor 'unreported/short-name'")
     if device is not None and device not in DEVICES:
         raise ValueError(f"device={device!r} is neither 'cpu' nor 'cuda'")
     proven = DEVICES if seen_on is None else _strings("seen_on", seen_on, may_be_empty=True)
     if not set(proven) <= set(DEVICES):
         raise ValueError(f"seen_on={seen_on!r} may name only 'cpu' and 'cuda'")
+    if not isinstance(about, str):
+        raise ValueError(f"about must be text, not {about!r}")
     return KnownBug(
         id=id,
         when=_requirements(when),
@@ -93,6 +94,7 @@ def _known_bug(
         where=None if where is None else _pattern("where", where, _UNRELATED_PLACES),
         device=None if device is None else str(device),
         seen_on=proven,
+        about=about,
     )
 
 

@@ -42,6 +42,14 @@ def parse(text: str) -> Requirement:
     return requirement
 
 
+def describe(requirements: Iterable[Requirement]) -> str:
+    # `packaging` sorts "<" before ">", and a range reads better from its lower end.
+    return "; ".join(
+        r.name + ",".join(sorted(map(str, r.specifier), key=lambda b: (b[0] != ">", b)))
+        for r in requirements
+    )
+
+
 def is_empty(bounds: list[Specifier]) -> bool:
     """A range that holds anything holds one of its bounds, a version just above one, or 0."""
     candidates = [Version("0")]

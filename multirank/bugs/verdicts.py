@@ -50,7 +50,7 @@ def judge(
         verdicts = [_on_pass(bug, at, device) for bug, at in zip(bugs, positions, strict=True)]
         verdict = min(verdicts, key=WORST_FIRST.index, default="passed")
     else:
-        verdict, verdicts = _on_failure([bug.fits(failure) for bug in bugs], positions)
+        verdict, verdicts = on_failure([bug.fits(failure) for bug in bugs], positions)
     return Judgement(verdict, list(zip(bugs, verdicts, strict=True)))
 
 
@@ -60,7 +60,8 @@ def _on_pass(bug: KnownBug, at: ranges.Position, device: str) -> str:
     return "fixed" if device in bug.seen_on else "unconfirmed"
 
 
-def _on_failure(fits: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:
+def on_failure(fits: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:
+    """The test's verdict and each marker's, from whether each signature fits."""
     pairs = list(zip(fits, positions, strict=True))
     known = [fit and (at.inside or not at.certain) for fit, at in pairs]
     if any(fits):

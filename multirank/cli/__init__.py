@@ -6,13 +6,31 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from multirank.cli import audit, bisect, canary, diff, doctor, reduce, report, run, sweep
+from multirank.cli import (
+    audit,
+    bisect,
+    bugs,
+    canary,
+    diff,
+    doctor,
+    export,
+    new,
+    prove,
+    reduce,
+    report,
+    run,
+    sweep,
+)
 from multirank.errors import BadInput
 
 COMMANDS = {
     "run": run,
     "doctor": doctor,
+    "bugs": bugs,
+    "new": new,
+    "prove": prove,
     "reduce": reduce,
+    "export": export,
     "diff": diff,
     "report": report,
     "sweep": sweep,
@@ -20,7 +38,7 @@ COMMANDS = {
     "audit": audit,
     "canary": canary,
 }
-_PASS_ARGUMENTS_ON = ("sweep", "reduce", "canary")
+_PASS_ARGUMENTS_ON = ("sweep", "prove", "export", "reduce", "canary")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -40,6 +41,12 @@ TORCH_MODULES = (
     "multirank.launch.imports",
     "multirank.launch.payload",
 )
+# Inductor hashes the files of torch and Triton once in each process, which takes a second or two.
+_DIGESTS_OF_THE_INSTALLATION = (
+    ("torch._inductor.codecache", "torch_key"),
+    ("triton.runtime.cache", "triton_key"),
+    ("triton.compiler.compiler", "triton_key"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ def load(modules: Sequence[str], *, on_cuda: bool) -> Preloaded:
     kept = harmless(modules, _spoils_cuda) if on_cuda and modules else list(modules)
     with _recording_reads() as read:
         _import(kept)
+        _take_digests()
     threads = [t.name for t in threading.enumerate() if t is not threading.main_thread()]
     unsafe = f"a preloaded module started a thread ({', '.join(threads)})" if threads else None
     gc.collect()
@@ -126,6 +134,12 @@ def _import(modules: Sequence[str]) -> None:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
+
+
+def _take_digests() -> None:
+    for module, function in _DIGESTS_OF_THE_INSTALLATION:
+        with contextlib.suppress(Exception):  # not loaded, or elsewhere in this release
+            getattr(sys.modules[module], function)()
 
 
 @contextlib.contextmanager

@@ -15,6 +15,8 @@ from multirank.results.record import Run
 
 Versions = Mapping[str, "str | None"]
 
+_SHOWN = ("known", "regressed")
+
 
 @dataclass
 class Evidence:
@@ -29,10 +31,11 @@ def gather(runs: Mapping[str, Run]) -> dict[tuple[str, str], Evidence]:
     found: dict[tuple[str, str], Evidence] = defaultdict(Evidence)
     for name, run in runs.items():
         for record in run.records.values():
+            shown = {bug.id for bug in record.bugs if bug.verdict in _SHOWN}
             for bug in record.bugs:
-                if bug.verdict in ("known", "regressed"):
+                if bug.verdict in _SHOWN:
                     found[bug.id, bug.when].shown[name] = run.setting.versions
-                elif record.verdict in ("passed", "fixed"):
+                elif record.verdict in ("passed", "fixed") or bug.id in shown:  # in other words
                     found[bug.id, bug.when].absent[name] = run.setting.versions
     return found
 
@@ -52,11 +55,14 @@ def disagreements(runs: Mapping[str, Run]) -> Iterator[str]:
 def _advice(evidence: Evidence, when: str) -> str:
     if not evidence.shown:
         return "no set showed this bug, so no range agrees"
-    named = [ranges.parse(text).name for text in when.split("; ")]
-    proposal = propose(evidence, named)
+    proposal = propose(evidence, packages_of(when))
     if proposal is None:
         return "no one range agrees: it comes and goes, or differs between the marker's tests"
     return f"a range that agrees: when={proposal[0] if len(proposal) == 1 else proposal!r}"
+
+
+def packages_of(when: str) -> list[str]:
+    return [ranges.parse(text).name for text in when.split("; ")]
 
 
 def propose(evidence: Evidence, preferred: Sequence[str] = ()) -> list[str] | None:
@@ -80,6 +86,14 @@ def _around_shown(package: str, evidence: Evidence) -> str:
         texts = (found.get(package) for found in sets.values())
         return sorted(Version(Version(text).public) for text in texts if text)
 
-    shown = versions(evidence.shown)
-    later = [version for version in versions(evidence.absent) if version > shown[-1]]
-    return f"{package}>={shown[0]}" + (f",<{later[0]}" if later else "")
+    shown, absent = versions(evidence.shown), versions(evidence.absent)
+    first = _bound(shown[0], [version for version in absent if version < shown[0]])
+    later = [version for version in absent if version > shown[-1]]
+    return f"{package}>={first}" + (f",<{_bound(later[0], shown)}" if later else "")
+
+
+def _bound(version: Version, before: Sequence[Version]) -> str:
+    """A run stands for its minor release, unless one on the other side is of that release too."""
+    if version.is_prerelease or any(other.release[:2] == version.release[:2] for other in before):
+        return str(version)
+    return f"{version.major}.{version.minor}"

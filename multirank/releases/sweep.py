@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from multirank import folders
 from multirank.releases import trial
 from multirank.releases.environments import Store
 from multirank.releases.sets import ReleaseSet
-from multirank.results import file
+from multirank.releases.trial import NoResults
+from multirank.releases.uv import UvFailed
+from multirank.results import file, matrix, text
 from multirank.results.record import Record, Run
 
 
@@ -23,6 +25,8 @@ class Sweep:
     pytest_args: Sequence[str]
     here: bool = False
     again: bool = False
+    keep_others: bool = True
+    """Whether a selection leaves the earlier results of other tests in place."""
 
     def __post_init__(self) -> None:
         self._sources = _digest_of_sources(Path.cwd() if self.here else folders.suite())
@@ -30,7 +34,31 @@ class Sweep:
     def results_of(self, release: ReleaseSet) -> Path:
         return self.out / f"{release.name}.jsonl"
 
-    def run(self, release: ReleaseSet) -> tuple[Run, bool]:
+    def run_all(self, releases: Sequence[ReleaseSet]) -> tuple[dict[str, Run], bool]:
+        """Each set's results, and whether every set could be run. Prints a line for each."""
+        runs, all_ran = {}, True
+        for number, release in enumerate(releases, start=1):
+            trial.progress(
+                f"[{number}/{len(releases)}] {release.name}: {' '.join(release.install)}"
+            )
+            try:
+                run, resumed = self._run(release)
+            except (UvFailed, NoResults) as error:
+                if isinstance(error, NoResults) and release.only and error.selected_nothing:
+                    print(f"{release.name}: none of its tests is selected")
+                    continue
+                what = "would not install" if isinstance(error, UvFailed) else "ran no test"
+                print(f"{release.name}: {what}: {text.line(str(error), 600)}", flush=True)
+                all_ran = False
+                continue
+            runs[release.name] = run
+            state = ("" if run.complete else " (incomplete)") + (
+                " (from before)" if resumed else ""
+            )
+            print(f"{release.name}: {matrix.counts(run.records.values())}{state}", flush=True)
+        return runs, all_ran
+
+    def _run(self, release: ReleaseSet) -> tuple[Run, bool]:
         """The set's results, and whether they were there already. Raises UvFailed or NoResults."""
         path = self.results_of(release)
         earlier = file.read(path) if path.exists() else None
@@ -42,11 +70,18 @@ class Sweep:
             run = trial.run(environment, _narrowed(self.pytest_args, release.only), here=self.here)
         run.setting.sweep = fingerprint
         run.records = {name: _compact(record) for name, record in run.records.items()}
-        if earlier and (self.pytest_args or not run.complete) and _alike(earlier, run):
-            run.records = earlier.records | run.records  # a part must not wipe out the rest
-        run.records = dict(sorted(run.records.items()))
-        file.write(path, run)
-        return run, False
+        is_part = self.keep_others and (self.pytest_args or not run.complete)
+        return keep(path, run, lambda name: bool(is_part)), False
+
+
+def keep(path: Path, run: Run, stays: Callable[[str], bool]) -> Run:
+    """Writes the run, with the earlier results that it didn't repeat and that should stay."""
+    earlier = file.read(path) if path.exists() else None
+    kept = earlier.records if earlier and _alike(earlier, run) else {}
+    records = {name: record for name, record in kept.items() if stays(name)} | run.records
+    run = dataclasses.replace(run, records=dict(sorted(records.items())))
+    file.write(path, run)
+    return run
 
 
 def _narrowed(arguments: Sequence[str], only: str | None) -> list[str]:

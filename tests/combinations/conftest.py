@@ -10,6 +10,17 @@ from known_bugs import RULES
 from fixtures.grid import cells
 
 
+@pytest.fixture
+def seed(request):
+    return request.config.option.multirank_seed
+
+
+@pytest.fixture
+def properties(request):
+    """What a cell measured goes to the JUnit file, where scripts/noise reads it."""
+    return request.node.user_properties
+
+
 def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
         chosen = {*of_size(metafunc.config.option.multirank_grid), *asked_for(metafunc.config)}

@@ -8,14 +8,14 @@ from fixtures.grid import reducing
 from multirank import RankError
 
 
-def test_reduce(torchrun, to_reduce, tmp_path_factory, request, capsys):
+def test_reduce(torchrun, to_reduce, tmp_path_factory, seed, capsys):
     def say(text):
         with capsys.disabled():
             print(text)
 
     def attempt(cell):
         try:
-            run_cell(torchrun, cell, tmp_path_factory.mktemp("cell"), request)
+            run_cell(torchrun, cell, tmp_path_factory.mktemp("cell"), seed, [])
         except (RankError, Mismatch) as error:
             found = reducing.gist(error)
         except pytest.skip.Exception as skip:

@@ -1,6 +1,5 @@
 """The oracle is proven by planting faults in runs that otherwise pass."""
 
-import dataclasses
 from unittest import mock
 
 import pytest
@@ -25,7 +24,7 @@ def around_backward(training, before=lambda: None, after=lambda: None):
             after()
             return loss
 
-    training.loop = Faulty(**dataclasses.asdict(training.loop))
+    training.loop = Faulty(**vars(training.loop))
 
 
 def summed(training):

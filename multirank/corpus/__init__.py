@@ -1,0 +1,1 @@
+"""The reports as a whole: listing them, starting a new one, and proving it."""

@@ -1,0 +1,67 @@
+"""Reads the catalogue from the suite, and words it for a terminal or for the docs."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from multirank import suite_run
+from multirank.corpus import entries
+from multirank.corpus.entries import Entry
+
+_UNPROVEN = "not yet proven"
+_HEAD = """# The catalogue
+
+Every bug that the suite knows, from `multirank bugs --all --markdown`. Without those options it
+lists the bugs of the installed versions. [The reports](reports.md) says how a range is proven.
+
+| report | what breaks | features | range | first fixed | workaround |
+| --- | --- | --- | --- | --- | --- |
+"""
+
+
+def read(pytest_args: Sequence[str]) -> list[Entry]:
+    with tempfile.TemporaryDirectory(prefix="multirank-bugs-") as folder:
+        path = Path(folder, "catalogue.json")
+        options = ["--collect-only", f"--multirank-catalogue={path}", *pytest_args]
+        suite_run.quietly("multirank.corpus.collecting", options)
+        return sorted((Entry(**data) for data in json.loads(path.read_text())), key=entries.order)
+
+
+def as_text(entry: Entry) -> str:
+    lines = [
+        f"{entry.id}  {entry.link}" + ("" if entry.proven else f"  ({_UNPROVEN})"),
+        entry.breaks or f"See {entry.file}.",
+        f"workaround: {entry.workaround or 'none known'}",
+        f"first fixed: {_first_fixed(entry)}",
+    ]
+    wrapped = (
+        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ")
+        for line in lines[1:]
+    )
+    return "\n".join([lines[0], *wrapped])
+
+
+def as_markdown(found: Sequence[Entry]) -> str:
+    """Links lead from the folder docs."""
+    rows = (
+        (
+            f"[{entry.id}]({entry.link.removeprefix('docs/')})",
+            f"{entry.breaks} ([test](../{entry.file}))",
+            ", ".join(entry.features),
+            " or ".join(f"`{text}`" for text in entry.ranges)
+            + ("" if entry.proven else f", {_UNPROVEN}"),
+            _first_fixed(entry),
+            entry.workaround or "none known",
+        )
+        for entry in found
+    )
+    escaped = ([cell.replace("|", r"\|") for cell in row] for row in rows)
+    return _HEAD + "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+
+
+def _first_fixed(entry: Entry) -> str:
+    return " or ".join(entry.fixed_in) or "none yet"

@@ -1,0 +1,1 @@
+"""Turns one test into a folder that runs under plain torchrun."""

@@ -24,7 +24,5 @@ def main(arguments: argparse.Namespace) -> int:
     bug_id = skeleton.parse_id(arguments.report)
     path = skeleton.write(bug_id, arguments.what, folders.clone() / "tests" / "issues")
     shown = shlex.quote(os.path.relpath(path))
-    print(
-        f"Wrote {shown}. Fill in each TODO, and then:\n  pytest {shown}\n  multirank prove {shown}"
-    )
+    print(f"Wrote {shown}. Fill in each TODO, and then:\n  multirank prove {shown}")
     return 0

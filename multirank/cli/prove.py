@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
     if not all_ran:
         print("refused: a range can't be proven while a set has not run")
         return 1
-    proven = [_settle(root, name, _of_file(runs, name), out) for name in names]
+    proven = [_settle(root, name, proof.of_file(runs, name), out) for name in names]
     return 0 if all(proven) else 1
 
 
@@ -53,19 +53,6 @@ def _name(path: Path, root: Path) -> str:
     if not path.resolve().is_relative_to(root.resolve()):
         raise BadInput(f"{path} is not in {root}; for another project's tests, use --here")
     return path.resolve().relative_to(root.resolve()).as_posix()
-
-
-def _is_in(test: str, name: str) -> bool:
-    return test.partition("::")[0] == name
-
-
-def _of_file(runs: Mapping[str, Run], name: str) -> dict[str, Run]:
-    return {
-        release: dataclasses.replace(
-            run, records={k: r for k, r in run.records.items() if _is_in(k, name)}
-        )
-        for release, run in runs.items()
-    }
 
 
 def _settle(root: Path, name: str, runs: Mapping[str, Run], out: Path) -> bool:
@@ -88,5 +75,5 @@ def _settle(root: Path, name: str, runs: Mapping[str, Run], out: Path) -> bool:
         records = {k: proof.judged_again(r, run, found.corrections) for k, r in run.records.items()}
         if records:
             judged = dataclasses.replace(run, records=records)
-            sweep.keep(out / f"{release}.jsonl", judged, lambda test: not _is_in(test, name))
+            sweep.keep(out / f"{release}.jsonl", judged, lambda test: not proof.is_in(test, name))
     return True

@@ -26,6 +26,19 @@ class Proof:
     """The range that agrees with the runs, for each marker whose own doesn't."""
 
 
+def is_in(test: str, name: str) -> bool:
+    return test.partition("::")[0] == name
+
+
+def of_file(runs: Mapping[str, Run], name: str) -> dict[str, Run]:
+    return {
+        release: dataclasses.replace(
+            run, records={k: r for k, r in run.records.items() if is_in(k, name)}
+        )
+        for release, run in runs.items()
+    }
+
+
 def weigh(runs: Mapping[str, Run]) -> Proof:
     """`runs` hold the tests of one file, by the name of the release set."""
     proof, gathered = Proof(list(_unexplained(runs))), evidence.gather(runs)

@@ -1,14 +1,17 @@
 import contextlib
 import dataclasses
 import os
+import zipfile
 
 import pytest
 from _pytest.pytester import Pytester
+from support import nightly
 
-from multirank import folders
+from multirank import folders, installed
 from multirank.launch.fixture import Torchrun
 from multirank.launch.launcher import Launcher
 from multirank.launch.settings import Settings
+from multirank.releases import environments
 
 
 def pytest_configure(config):
@@ -73,3 +76,38 @@ def installed_versions(project):
             metadata.write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
 
     return install
+
+
+WORKS, BUG = "def work(): pass", "def work(): raise RuntimeError('the bug')"
+NIGHTS = {1: WORKS, 2: WORKS, 3: None, 4: "def work(): 1 / 0", 5: WORKS, 6: BUG, 7: BUG}
+TEST = """
+import pytest, torchao
+
+@pytest.mark.known_bug("a/b#1", when="torchao>=99.0.0.dev20260107", match="the bug")
+def test_it(): torchao.work()
+"""
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """A local index with a tiny torchao for each night, and a project that tests it."""
+    folder = tmp_path / "index" / "torchao"
+    folder.mkdir(parents=True)
+    for day, source in NIGHTS.items():
+        info = f"torchao-{nightly(day)}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: torchao\nVersion: {nightly(day)}\n"
+        with zipfile.ZipFile(folder / f"torchao-{nightly(day)}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{info}/METADATA", metadata)
+            wheel.writestr(f"{info}/RECORD", "")
+            wheel.writestr("torchao.py", source or "")
+            if source:  # without this file, it won't install
+                wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    links = (f'<a href="{wheel.name}">{wheel.name}</a>' for wheel in folder.glob("*.whl"))
+    (folder / "index.html").write_text("\n".join(links))
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "test_it.py").write_text(TEST)
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("MULTIRANK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(installed, "version", lambda package: None)  # or bisect would bring torch
+    monkeypatch.setattr(environments, "LARGEST", 1)
+    return folder.parent.as_uri()

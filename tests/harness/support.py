@@ -57,3 +57,7 @@ def run_of(*records, torch="2.7.1", torchao="0.11.0", complete=True, **setting):
 def saved(path, run):
     file.write(path, run)
     return str(path)
+
+
+def nightly(day):
+    return f"99.0.0.dev2026010{day}"

@@ -24,17 +24,21 @@ ROUNDING = [
         "pytorch/ao#1505",
         when=["torch>=2.5,<2.7", "torchao>=0.7,<0.16"],
         match=r"aten\.view\.dtype does not have a sharding strategy",
+        about="Stochastic rounding fails on sharded parameters, as it views them as integers.",
     ),
     bug(
         "pytorch/ao#2296",
         when=["torch>=2.7", "torchao>=0.7,<0.16"],
         match=r"aten\.lt\.Tensor:? got mixed torch\.Tensor and DTensor",
+        about="Stochastic rounding fails on sharded parameters, as its random numbers are plain.",
     ),
 ]
 STATE = bug(
     "pytorch/ao#4216",
     when="torchao>=0.17",
     match=r"OptimStateFp8 dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
+    about="A low-bit optimizer cannot step sharded bf16 parameters.\n\n"
+    "Workaround: keep the parameters in fp32, and use FSDP's mixed precision.",
 )
 BOTH = [*ROUNDING, STATE]
 REPORTED = optimizers.ADAMW_FP8.rounding_stochastically()

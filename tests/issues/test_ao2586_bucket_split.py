@@ -4,6 +4,8 @@ https://github.com/pytorch/ao/issues/2586, also pytorch/pytorch#158936 and pytor
 
 Dynamo's DDPOptimizer splits the graph at the buckets, and trips over float8 tensors that cross a
 split. The reporter's toy layer passed because it fits in one bucket.
+
+Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
 
 from functools import partial

@@ -5,6 +5,8 @@ https://github.com/pytorch/ao/issues/652, also pytorch/pytorch#133274 and #17666
 A parameter's local tensor is a view of a 2-D base, and its gradient's of a 1-D base. Dynamo
 describes both with the parameter's number of dimensions. The report met it in AdamW8bit, which
 compiles its own step, on nightlies; no release of torchao that imports on torch 2.5 shows it.
+
+Workaround: leave the step uncompiled.
 """
 
 from functools import partial

@@ -4,6 +4,8 @@ https://github.com/pytorch/pytorch/issues/111317, also #116409
 
 It takes transformers' Llama with `use_orig_params=True`, and three micro-batches or more outside
 `no_sync`. With a single one nothing is raised, and a block's gradients go missing instead.
+
+Workaround: train in fp32, or without compile.
 """
 
 from functools import partial

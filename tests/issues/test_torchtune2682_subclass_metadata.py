@@ -5,6 +5,8 @@ https://github.com/meta-pytorch/torchtune/issues/2682
 `PrepareFloat8ModuleInput` casts an attention layer's input to float8. A graph break inside that
 layer makes the float8 tensor leave a graph, so AOTAutograd expects a float8 gradient for it, and
 gets a plain one.
+
+Workaround: remove the graph break.
 """
 
 from functools import partial

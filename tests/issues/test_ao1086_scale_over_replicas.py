@@ -1,0 +1,41 @@
+"""FSDP2's float8 all-gather fails on a mesh that also replicates.
+
+https://github.com/pytorch/ao/issues/1086
+
+torchao is given the whole mesh to reduce a weight's largest value over, and asks it for its one
+group.
+
+Workaround: call `precompute_float8_dynamic_scale_for_fsdp` before each forward.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#1086",
+    when="torch>=0",
+    match="Found the DeviceMesh have 2 dimensions",
+    seen_on="cpu",
+)
+
+
+def train(precision):
+    wrap = partial(parallel.fsdp2, over=parallel.mesh(replicate=1, shard=2))
+    return Training.of(models.linears(32, 32), wrap, precision).run()
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-hsdp-float8-eager"),
+    ],
+)
+def test_mesh_of_two_dimensions(torchrun, precision):
+    assert_matches_reference(torchrun(train, precision))

@@ -1,0 +1,40 @@
+"""FSDP2's float8 all-gather fails on two dimensions that were sliced from a larger mesh.
+
+https://github.com/pytorch/ao/issues/1411, also pytorch/pytorch#143194
+
+FSDP2 slices the shard dimension out again for torchao, and a slice of a slice is refused.
+
+Workaround: make a mesh of just those two dimensions.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#1411",
+    when="torch>=0",
+    match="Cannot create a submesh from a submesh",
+    seen_on="cpu",
+)
+
+
+def train(precision):
+    over = parallel.mesh(replicate=1, shard=2, tensor=1)["replicate", "shard"]
+    return Training.of(models.linears(32, 32), partial(parallel.fsdp2, over=over), precision).run()
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-hsdp-float8-eager"),
+    ],
+)
+def test_sliced_mesh(torchrun, precision):
+    assert_matches_reference(torchrun(train, precision))

@@ -1,0 +1,41 @@
+"""Converting a model for FSDP2's float8 all-gather silently makes a frozen weight train.
+
+https://github.com/pytorch/ao/issues/1871
+
+The weight is wrapped in a new parameter, which requires a gradient as any new one does.
+
+Workaround: freeze after converting.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#1871",
+    when="torchao>=0",
+    match=r"step 1: the gradient of layers\.1\.weight .* \(it should have none\); 1 off in",
+    seen_on="cpu",
+)
+
+
+def train(precision):
+    model = models.linears(32, 32, 32)
+    model.layers[1].requires_grad_(False)
+    training = Training.of(model, parallel.fsdp2, precision)
+    training.reference.set_trainable("layers.1", False)  # it was converted too
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-float8-eager"),
+    ],
+)
+def test_frozen_layer(torchrun, precision):
+    assert_matches_reference(torchrun(train, precision))

@@ -1,0 +1,43 @@
+"""DDP cannot wrap a model with torchao's int8 training weights.
+
+https://github.com/pytorch/ao/issues/2619
+
+It flattens the parameters into one tensor to broadcast them, and the int8 subclass has no `cat` for
+that.
+"""
+
+import pytest
+
+from fixtures import models, parallel, releases
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#2619",
+    when="torchao>=0",
+    match=r"op='aten\.cat'|Int8QTLinearWeight\.cat only supports",
+    seen_on="cpu",
+)
+
+
+def train(int8):
+    def wrap(model):
+        if int8:
+            recipe = releases.need(
+                "int8_weight_only_quantized_training", "torchao.prototype.quantized_training"
+            )
+            releases.need("quantize_", "torchao.quantization")(model, recipe())
+        return parallel.ddp(model)
+
+    return Training.of(models.linears(32, 32, 32, bias=True), wrap).run()
+
+
+@pytest.mark.parametrize(
+    "int8",
+    [
+        pytest.param(True, id="ddp-eager-int8", marks=BUG),
+        pytest.param(False, id="ddp-eager"),
+    ],
+)
+def test_wrapping(torchrun, int8):
+    assert_matches_reference(torchrun(train, int8))

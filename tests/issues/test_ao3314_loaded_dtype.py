@@ -1,0 +1,48 @@
+"""AdamW8bit on sharded bf16 parameters cannot step once a checkpoint has been loaded.
+
+https://github.com/pytorch/ao/issues/3314
+
+Loading casts the state's DTensor to bf16, and the quantized tensor inside it ignores the cast.
+
+Workaround: keep the parameters in fp32.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.optimizers import ADAMW_8BIT
+from fixtures.precisions import BF16, FP32
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#3314",
+    when="torchao>=0",
+    match=r"(?s)lerp.*expected dtype (torch\.bfloat16|c10::BFloat16) for `end`",
+    seen_on="cpu",
+)
+STATE = pytest.mark.known_bug(
+    "pytorch/ao#4216",
+    when="torchao>=0.17",
+    match=r"OptimState8bit dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
+    seen_on="cpu",
+)
+
+
+def train(precision, folder):
+    training = Training.of(
+        models.linears(256, 128), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
+    )
+    fresh = parallel.fsdp2(precision.apply(models.linears(256, 128, seed=1)))
+    return training.run_resumed(fresh, folder)
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(BF16, id="fsdp2-bf16-eager-adamw8bit", marks=[BUG, STATE]),
+        pytest.param(FP32, id="fsdp2-fp32-eager-adamw8bit"),
+    ],
+)
+def test_resuming(torchrun, precision, tmp_path):
+    assert_matches_reference(torchrun(train, precision, tmp_path))

@@ -1,0 +1,39 @@
+"""FSDP2's float8 all-gather crashes on a weight whose rows the ranks do not divide.
+
+https://github.com/pytorch/ao/issues/3982, also pytorch/ao#1938
+
+torchao does not pad the short shard. NCCL fails later, in `setStorage`; gloo aborts a rank at the
+message of the wrong size.
+
+Workaround: turn `enable_fsdp_float8_all_gather` off, or use a number of ranks that divides the
+rows.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/ao#3982",
+    when="torchao>=0",
+    match=r"(?s)setStorage: .* out of bounds|SIGABRT.*(op\.nbytes|size mismatch)",
+    seen_on="cpu",
+)
+
+
+def train(precision):
+    return Training.of(models.linears(32, 32), parallel.fsdp2, precision).run()
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-float8-eager"),
+    ],
+)
+def test_three_ranks(torchrun, precision):
+    assert_matches_reference(torchrun(train, precision, nproc=3))

@@ -1,0 +1,47 @@
+"""Weights that FSDP2 gathers in float8 cannot be saved as safetensors.
+
+https://github.com/NVIDIA-NeMo/Automodel/issues/1085
+
+The checkpoint's writer hands safetensors torchao's wrapper round the weight, which has no storage.
+
+Workaround: use the default writer, or turn `enable_fsdp_float8_all_gather` off.
+"""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+
+from fixtures import models, parallel, releases, shards
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "NVIDIA-NeMo/Automodel#1085",
+    when="torch>=0",
+    match="access the data pointer on an invalid python storage",
+    seen_on="cpu",
+)
+
+
+def train(precision, folder):
+    writer, load_file = releases.need("HuggingFaceStorageWriter"), releases.need("load_file")
+    releases.need_argument(writer, "save_distributed")
+    training = Training.of(models.linears(32, 32), parallel.fsdp2, precision)
+    run, weight = training.run(), training.model.layers[0].weight
+    dcp.save({"weight": weight.detach()}, storage_writer=writer(str(folder), save_distributed=True))
+    saved = [load_file(path)["weight"] for path in sorted(folder.rglob("*.safetensors"))]
+    assert torch.equal(saved[dist.get_rank()], shards.local(weight).cpu())
+    return run
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-float8-eager"),
+    ],
+)
+def test_saving(torchrun, precision, tmp_path):
+    assert_matches_reference(torchrun(train, precision, tmp_path))

@@ -1,0 +1,51 @@
+"""Compiling under DDP fails if an autocast region inside the model spans two of DDP's buckets.
+
+https://github.com/pytorch/pytorch/issues/111794
+
+DDPOptimizer splits the graph there, so the region starts in one part and ends in another.
+
+Workaround: set `torch._dynamo.config.optimize_ddp = False`, or start autocast outside the model.
+"""
+
+import pytest
+import torch
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import Precision
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#111794",
+    when="torch>=0",
+    match="NotImplementedError",
+    where="backends/distributed",
+    seen_on="cpu",
+)
+
+
+class Casting(blocks.Pair):
+    def forward(self, hidden):
+        with torch.autocast(hidden.device.type, torch.bfloat16):
+            hidden = super().forward(hidden)
+        return hidden.float()
+
+
+def train(split_graph):
+    def wrap(model):
+        return torch.compile(parallel.ddp(model, bucket_cap_mb=1), backend="aot_eager")
+
+    torch._dynamo.config.optimize_ddp = split_graph
+    model = models.around(Casting(width=512), 512)
+    return Training.of(model, wrap, Precision(noise="bf16"), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "split_graph",
+    [
+        pytest.param(True, id="ddp-mixed-compile-aot", marks=BUG),
+        pytest.param(False, id="ddp-mixed-compile-aot-unsplit"),
+    ],
+)
+def test_autocast_inside(torchrun, split_graph):
+    assert_matches_reference(torchrun(train, split_graph))

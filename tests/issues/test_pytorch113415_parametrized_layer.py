@@ -1,0 +1,44 @@
+"""Compiling under DDP fails on a layer with a parametrization, such as a weight norm.
+
+https://github.com/pytorch/pytorch/issues/113415, also #111279
+
+DDPOptimizer takes every attribute that the graph reads for a parameter, and this one is a module.
+
+Workaround: set `torch._dynamo.config.optimize_ddp = False`.
+"""
+
+import pytest
+import torch
+from torch import nn
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#113415",
+    when="torch>=0",
+    match="'ParametrizedLinear' object has no attribute 'requires_grad'",
+    seen_on="cpu",
+)
+
+
+def train(split_graph):
+    def wrap(model):
+        return torch.compile(parallel.ddp(model), backend="eager")
+
+    torch._dynamo.config.optimize_ddp = split_graph
+    model = models.linears(32, 32, 32)
+    nn.utils.parametrize.register_parametrization(model.layers[0], "weight", nn.Tanh())
+    return Training.of(model, wrap, compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "split_graph",
+    [
+        pytest.param(True, id="ddp-compile-dynamo", marks=BUG),
+        pytest.param(False, id="ddp-compile-dynamo-unsplit"),
+    ],
+)
+def test_parametrization(torchrun, split_graph):
+    assert_matches_reference(torchrun(train, split_graph))

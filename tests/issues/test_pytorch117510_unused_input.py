@@ -1,0 +1,55 @@
+"""FSDP1 fails on a frozen block with an input that requires a gradient and is not used.
+
+https://github.com/pytorch/pytorch/issues/117510
+
+It reshards a frozen block once all its inputs have their gradients, which here never happens.
+
+Workaround: detach the unused input.
+"""
+
+from functools import partial
+
+import pytest
+from torch import nn
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#117510",
+    when="torch>=0",
+    match="Expects storage to be allocated",
+    seen_on="cpu",
+)
+
+
+class Ignoring(blocks.Pair):
+    def forward(self, hidden, ignored):
+        return super().forward(hidden)
+
+
+class Outer(nn.Module):
+    def __init__(self, detach):
+        super().__init__()
+        self.block, self.detach = Ignoring().requires_grad_(False), detach
+
+    def forward(self, hidden):
+        return self.block(hidden, (hidden.detach() if self.detach else hidden) * 2)
+
+
+def train(detach):
+    wrap = partial(parallel.fsdp1, auto_wrap_policy=ModuleWrapPolicy({Ignoring}))
+    return Training.of(models.around(Outer(detach)), wrap).run()
+
+
+@pytest.mark.parametrize(
+    "detach",
+    [
+        pytest.param(False, id="fsdp1-eager", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-detached"),
+    ],
+)
+def test_frozen_block(torchrun, detach):
+    assert_matches_reference(torchrun(train, detach))

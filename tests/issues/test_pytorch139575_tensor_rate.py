@@ -1,0 +1,48 @@
+"""A checkpoint cannot be loaded into one of torchao's optimizers.
+
+https://github.com/pytorch/pytorch/issues/139575
+
+`get_state_dict` makes the empty state by stepping with a rate of 0, as a float where torchao keeps
+a tensor.
+
+Workaround: take one real step before loading.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.optimizers import ADAMW, ADAMW_8BIT
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#139575",
+    when="torch>=0",
+    match="lr was changed to a non-Tensor object",
+    where="_init_optim_state",
+    seen_on="cpu",
+)
+SAVING = pytest.mark.known_bug(
+    "pytorch/ao#1189",
+    when="torchao>=0",
+    match=r"OptimState8bit dispatch: .* unimplemented .*aten\.(is_pinned|detach)",
+    seen_on="cpu",
+    about="The state of a low-bit optimizer cannot be saved with `torch.distributed.checkpoint`."
+    "\n\nWorkaround: use `torch.save`.",
+)
+
+
+def train(optimizer, folder):
+    training = Training.of(models.linears(1024, 6), parallel.ddp, optimizer=optimizer)
+    return training.run_resumed(parallel.ddp(models.linears(1024, 6, seed=1)), folder)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        pytest.param(ADAMW_8BIT, id="ddp-eager-adamw8bit", marks=[BUG, SAVING]),
+        pytest.param(ADAMW, id="ddp-eager-adamw"),
+    ],
+)
+def test_resuming(torchrun, optimizer, tmp_path):
+    assert_matches_reference(torchrun(train, optimizer, tmp_path))

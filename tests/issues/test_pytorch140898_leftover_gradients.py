@@ -1,0 +1,47 @@
+"""Loading a checkpoint silently restores no optimizer state if a parameter has a gradient.
+
+https://github.com/pytorch/pytorch/issues/140898
+
+`get_state_dict` makes the empty state to load into only where there are no gradients, such as those
+of a warm-up pass. Older releases refuse.
+
+Workaround: call `zero_grad()` before loading.
+"""
+
+import pytest
+
+from fixtures import batches, models, parallel, resuming
+from fixtures.batches import Batch
+from fixtures.gaps import assert_matches_reference, may_be_refused
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#140898",
+    when="torch>=0",
+    match=r"the resumed value of step of layers\.0\.weight .* missing or misshapen\); 6 off in",
+    seen_on="cpu",
+)
+
+
+def train(zero_first, folder):
+    def load(model, optimizer, folder):
+        batches.loss(model, Batch.make(32, 8, 0, 0, 0, 0)).backward()
+        if zero_first:
+            optimizer.zero_grad()
+        resuming.load(model, optimizer, folder)
+        optimizer.zero_grad()
+
+    training = Training.of(models.linears(32, 32, 32), parallel.ddp)
+    return training.run_resumed(parallel.ddp(models.linears(32, 32, 32, seed=1)), folder, load)
+
+
+@pytest.mark.parametrize(
+    "zero_first",
+    [
+        pytest.param(False, id="ddp-eager", marks=BUG),
+        pytest.param(True, id="ddp-eager-zeroed"),
+    ],
+)
+def test_resuming_after_a_warm_up(torchrun, zero_first, tmp_path):
+    with may_be_refused("However, the gradients are not None", not zero_first):
+        assert_matches_reference(torchrun(train, zero_first, tmp_path))

@@ -1,0 +1,41 @@
+"""DDP with `static_graph` fails an internal assertion if its first backward is under `no_sync`.
+
+https://github.com/pytorch/pytorch/issues/143580, also huggingface/accelerate#3679
+
+The first backward of a static graph reduces every bucket, though `no_sync` has prepared none.
+
+Workaround: sync the first micro-batch, or turn `static_graph` off.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#143580",
+    when="torch>=0",
+    match="expect_autograd_hooks_ INTERNAL ASSERT FAILED",
+    seen_on="cpu",
+)
+
+
+def train(static_graph, no_sync):
+    wrap = partial(parallel.ddp, static_graph=static_graph)
+    return Training.of(models.linears(32, 32, 32), wrap, loop=Loop(2, no_sync=no_sync)).run()
+
+
+@pytest.mark.parametrize(
+    ("static_graph", "no_sync"),
+    [
+        pytest.param(True, True, id="ddp-eager-static-nosync", marks=BUG),
+        pytest.param(True, False, id="ddp-eager-static"),
+        pytest.param(False, True, id="ddp-eager-nosync"),
+    ],
+)
+def test_accumulation(torchrun, static_graph, no_sync):
+    assert_matches_reference(torchrun(train, static_graph, no_sync))

@@ -1,0 +1,39 @@
+"""float8 with a scale for each row fails under TP.
+
+https://github.com/pytorch/pytorch/issues/147578
+
+Each scale comes from `amax`, for which DTensor has no sharding strategy.
+
+Workaround: use one scale for each tensor.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_ROWWISE
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#147578",
+    when="torch>=0",
+    match=r"aten\.amax\.default does not have a sharding strategy",
+    seen_on="cpu",
+)
+
+
+def train(precision):
+    model = models.around(blocks.Pair())
+    return Training.of(model, tensor_parallel.pair, precision, split=Split()).run()
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_ROWWISE, id="tp-float8-rowwise-eager", marks=BUG),
+        pytest.param(FLOAT8, id="tp-float8-eager"),
+    ],
+)
+def test_scaling(torchrun, precision):
+    assert_matches_reference(torchrun(train, precision))

@@ -1,0 +1,39 @@
+"""Clipping FSDP2's gradients silently shrinks them too far when their norm is tiny.
+
+https://github.com/pytorch/pytorch/issues/149768
+
+The norm is still a partial one when the guard of 1e-6 is added to it, so every rank adds its own.
+
+Workaround: take `full_tensor()` of the total norm, and scale the gradients by hand.
+"""
+
+import pytest
+
+from fixtures import batches, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#149768",
+    when="torch>=0",
+    match=r"step 1: the gradient of .* \(it is 0\.[78]\d times the reference\); 2 off in",
+    seen_on="cpu",
+)
+
+
+def train(wrap, scale):
+    loop = Loop(max_norm=scale / 100, loss=lambda *args: batches.loss(*args) * scale)
+    return Training.of(models.linears(32, 32, 32), wrap, loop=loop).run()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "scale"),
+    [
+        pytest.param(parallel.fsdp2, 1e-6, id="fsdp2-eager-tiny", marks=BUG),
+        pytest.param(parallel.fsdp2, 1, id="fsdp2-eager-usual"),
+        pytest.param(parallel.ddp, 1e-6, id="ddp-eager-tiny"),
+    ],
+)
+def test_clipping(torchrun, wrap, scale):
+    assert_matches_reference(torchrun(train, wrap, scale))

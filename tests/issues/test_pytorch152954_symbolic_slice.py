@@ -1,0 +1,52 @@
+"""A compiled slice of a DTensor fails once the function has seen a second length.
+
+https://github.com/pytorch/pytorch/issues/152954
+
+The recompile makes the slice's end a symbol, and DTensor's rule insists on an int.
+
+Workaround: compile with `dynamic=False`.
+"""
+
+import pytest
+import torch
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#152954", when="torch>=0", match="(?s)getitem.*AssertionError", seen_on="cpu"
+)
+
+
+class TwoLengths(blocks.Pair):
+    def forward(self, hidden):
+        with torch.no_grad():
+            sums = [self.inner(self.first(part)) for part in (hidden, hidden[:, :24].contiguous())]
+        return self.second(self.first(hidden) + sums[0] + sums[1])
+
+
+def first_half(hidden):
+    return hidden[:, : hidden.shape[1] // 2].sum(1, keepdim=True)
+
+
+def train(dynamic):
+    def wrap(model):
+        model.layers[1].inner = torch.compile(first_half, backend="eager", dynamic=dynamic)
+        return tensor_parallel.pair(model, use_local_output=False)
+
+    return Training.of(
+        models.around(TwoLengths(first_half)), wrap, split=Split(), compiled=True
+    ).run()
+
+
+@pytest.mark.parametrize(
+    "dynamic",
+    [
+        pytest.param(None, id="tp-compile-dynamo", marks=BUG),
+        pytest.param(False, id="tp-compile-dynamo-static"),
+    ],
+)
+def test_two_lengths(torchrun, dynamic):
+    assert_matches_reference(torchrun(train, dynamic))

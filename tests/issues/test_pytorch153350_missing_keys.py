@@ -1,0 +1,44 @@
+"""Loading a full state dict silently reports no missing keys, though a weight is missing.
+
+https://github.com/pytorch/pytorch/issues/153350
+
+With `full_state_dict=True`, `set_model_state_dict` first fills the gaps from the model itself.
+
+Workaround: compare the keys yourself, or load a sharded state dict.
+"""
+
+import pytest
+
+from fixtures import models, parallel, releases
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#153350",
+    when="torch>=0",
+    match=r"AssertionError: assert \[\] == \['layers\.0\.weight'\]",
+    seen_on="cpu",
+)
+
+
+def train(full):
+    releases.need_public("fully_shard")
+    options = releases.need("StateDictOptions")(full_state_dict=full, strict=False)
+    training = Training.of(models.linears(32, 32, 32), parallel.fsdp2)
+    state = releases.need("get_model_state_dict")(training.model, options=options)
+    del state["layers.0.weight"]
+    loaded = releases.need("set_model_state_dict")(training.model, state, options=options)
+    missing = loaded.missing_keys
+    assert missing == ["layers.0.weight"]
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "full",
+    [
+        pytest.param(True, id="fsdp2-eager-full", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-sharded"),
+    ],
+)
+def test_loading_a_part(torchrun, full):
+    assert_matches_reference(torchrun(train, full))

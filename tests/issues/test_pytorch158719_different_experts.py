@@ -1,0 +1,40 @@
+"""FSDP2 silently mixes the gradients of two experts when ranks use different ones.
+
+https://github.com/pytorch/pytorch/issues/158719, also pytorch/torchtitan#2747
+
+Each rank reduces only the gradients that it has. Experts of different sizes hang, as reported;
+those of one size are added to each other.
+
+Workaround: run every expert on every rank, or call `set_reduce_scatter_unused_params(True)` where
+it exists.
+"""
+
+import pytest
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#158719",
+    when="torch>=0",
+    match=r"step 1: the gradient of .*experts\.0\.weight is off by (0\.[6-9]|1\.).*; 2 off in",
+    seen_on="cpu",
+)
+
+
+def train(run_all):
+    loop = Loop(loss=blocks.routed(lambda batch: [batch.index], run_all))
+    return Training.of(models.around(blocks.Experts()), parallel.fsdp2, loop=loop).run()
+
+
+@pytest.mark.parametrize(
+    "run_all",
+    [
+        pytest.param(False, id="fsdp2-eager", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-all"),
+    ],
+)
+def test_an_expert_for_each_rank(torchrun, run_all):
+    assert_matches_reference(torchrun(train, run_all))

@@ -1,0 +1,59 @@
+"""Activation checkpointing round an FSDP2 block with mixed precision recomputes in another dtype.
+
+https://github.com/pytorch/pytorch/issues/159359, also #148831
+
+FSDP2 casts a block's inputs in forward, and not when the block is recomputed.
+
+Workaround: checkpoint inside the sharded module, or pass inputs that are in bf16 already.
+"""
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import MIXED
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#159359",
+    when="torch>=0",
+    match="CheckpointError: .* Recomputed values .* have different metadata",
+    seen_on="cpu",
+)
+
+
+class Scaled(blocks.Pair):
+    def forward(self, hidden, table):
+        return self.second((self.first(hidden) * table).to(hidden.dtype))
+
+
+class Recomputing(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.block, self.dtype = Scaled(), dtype
+
+    def forward(self, hidden):
+        table = torch.full_like(hidden, 2, dtype=self.dtype)  # as a rotary table would be
+        return checkpoint(self.block, hidden, table, use_reentrant=False)
+
+
+def train(dtype):
+    def wrap(model):
+        units = [model.layers[0], model.layers[1].block, model.layers[2]]
+        return parallel.fsdp2(model, MIXED, units=units)
+
+    return Training.of(models.around(Recomputing(dtype)), wrap, MIXED).run()
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(torch.float32, id="fsdp2-mixed-eager-fp32", marks=BUG),
+        pytest.param(torch.bfloat16, id="fsdp2-mixed-eager-bf16"),
+    ],
+)
+def test_second_input(torchrun, dtype):
+    assert_matches_reference(torchrun(train, dtype))

@@ -1,0 +1,47 @@
+"""FSDP2 over gloo silently sums fp32 gradients where it should average them.
+
+https://github.com/pytorch/pytorch/issues/162338
+
+gloo's reduce-scatter ignores the operation that it is given. Every other test has a stand-in for
+it, so this one calls `fully_shard` itself.
+
+Workaround: use NCCL, or reduce by sum and divide.
+"""
+
+import pytest
+
+from fixtures import models, parallel, releases
+from fixtures.gaps import assert_matches_reference
+from fixtures.standins import gloo, streams
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#162338",
+    when="torch>=0",
+    match=r"step 1: the gradient of .* \(it is 2\.00 times the reference\); 2 off in",
+    device="cpu",
+    seen_on="cpu",
+)
+
+
+def on_stock_gloo(model):
+    fully_shard = releases.need("fully_shard")
+    gloo.need_reduce_scatter()
+    streams.for_fsdp2()
+    return fully_shard(model, mesh=parallel.mesh())
+
+
+def train(wrap):
+    return Training.of(models.linears(32, 32, 32), wrap).run()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        pytest.param(on_stock_gloo, id="fsdp2-eager", marks=BUG),
+        pytest.param(parallel.fsdp2, id="fsdp2-eager-divided"),
+        pytest.param(parallel.ddp, id="ddp-eager"),
+    ],
+)
+def test_average(torchrun, wrap):
+    assert_matches_reference(torchrun(train, wrap))

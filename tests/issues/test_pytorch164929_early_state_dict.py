@@ -1,0 +1,42 @@
+"""Asking for the optimizer's state before its first step silently changes that step.
+
+https://github.com/pytorch/pytorch/issues/164929
+
+`get_optimizer_state_dict` makes the state by stepping with a rate of 0, so Adam's first real step
+gets the bias correction of the second.
+
+Workaround: ask only after the first step.
+"""
+
+import pytest
+
+from fixtures import models, parallel, releases
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#164929",
+    when="torch>=0",
+    match=r"step 1: the update of .* \(it is 0\.7\d times the reference\); 2 off in",
+    seen_on="cpu",
+)
+
+
+def train(steps_before):
+    get_optimizer_state_dict = releases.need("get_optimizer_state_dict")
+    training = Training.of(models.linears(32, 32, 32), parallel.ddp)
+    for _ in range(steps_before):
+        training.step()
+    get_optimizer_state_dict(training.model, training.stepper)
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "steps_before",
+    [
+        pytest.param(0, id="ddp-eager-before", marks=BUG),
+        pytest.param(1, id="ddp-eager-after"),
+    ],
+)
+def test_reading_the_state(torchrun, steps_before):
+    assert_matches_reference(torchrun(train, steps_before))

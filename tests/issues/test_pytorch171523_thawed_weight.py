@@ -1,0 +1,42 @@
+"""`parallelize_module` silently makes a frozen weight train.
+
+https://github.com/pytorch/pytorch/issues/171523
+
+The parameter that replaces it requires a gradient, as any new one does.
+
+Workaround: freeze after parallelizing.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#171523",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.1\.first\.weight .* \(it should have none\); 1 off in",
+    seen_on="cpu",
+)
+
+
+def train(freeze_again):
+    model = models.around(blocks.Pair())
+    layer = model.layers[1].first.requires_grad_(False)
+    training = Training.of(model, tensor_parallel.pair, split=Split())
+    if freeze_again:
+        layer.requires_grad_(False)
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "freeze_again",
+    [
+        pytest.param(False, id="tp-eager", marks=BUG),
+        pytest.param(True, id="tp-eager-refrozen"),
+    ],
+)
+def test_frozen_layer(torchrun, freeze_again):
+    assert_matches_reference(torchrun(train, freeze_again))

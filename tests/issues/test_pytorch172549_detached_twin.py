@@ -1,0 +1,56 @@
+"""A compiled function cannot return a DTensor together with a detached alias of it.
+
+https://github.com/pytorch/pytorch/issues/172549
+
+AOTAutograd sees two outputs where the graph has one local tensor, and its partitioner loses track
+of it.
+
+Workaround: clone the detached result.
+"""
+
+import pytest
+
+from fixtures import blocks, models, shards, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#172549", when="torch>=0", match="was invalid, but is output", seen_on="cpu"
+)
+
+
+class Logging(blocks.Pair):
+    def forward(self, hidden):
+        _, used = self.inner(self.first(hidden))
+        return self.second(used)
+
+
+def train(clone):
+    def with_twin(hidden):
+        if shards.is_dtensor(hidden):
+            dtensor, local = type(hidden), hidden.to_local().tanh()
+            hidden = dtensor.from_local(
+                local, hidden.device_mesh, hidden.placements, run_check=False
+            )
+        else:
+            hidden = hidden.tanh()
+        return hidden.detach().clone() if clone else hidden.detach(), hidden
+
+    def wrap(model):
+        return blocks.compile_inner(
+            tensor_parallel.pair(model, use_local_output=False), "aot_eager"
+        )
+
+    return Training.of(models.around(Logging(with_twin)), wrap, split=Split(), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "clone",
+    [
+        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(True, id="tp-compile-aot-cloned"),
+    ],
+)
+def test_alias_as_a_result(torchrun, clone):
+    assert_matches_reference(torchrun(train, clone))

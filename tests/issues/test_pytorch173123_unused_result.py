@@ -1,0 +1,51 @@
+"""Backward fails if a compiled function returns a DTensor that the loss does not use.
+
+https://github.com/pytorch/pytorch/issues/173123, also #172556
+
+Autograd makes up a plain tensor of zeros for it, where AOTAutograd expects a DTensor.
+
+Workaround: detach the unused result inside the function.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#173123",
+    when="torch>=0",
+    match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent",
+    seen_on="cpu",
+)
+
+
+class FirstOnly(blocks.Pair):
+    def forward(self, hidden):
+        used, _ = self.inner(self.first(hidden))
+        return self.second(used)
+
+
+def train(detach):
+    def both(hidden):
+        return hidden.tanh(), (hidden.detach() if detach else hidden) * 2
+
+    def wrap(model):
+        return blocks.compile_inner(
+            tensor_parallel.pair(model, use_local_output=False), "aot_eager"
+        )
+
+    return Training.of(models.around(FirstOnly(both)), wrap, split=Split(), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "detach",
+    [
+        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(True, id="tp-compile-aot-detached"),
+    ],
+)
+def test_two_results(torchrun, detach):
+    assert_matches_reference(torchrun(train, detach))

@@ -1,0 +1,43 @@
+"""Making a process group with `use_local_synchronization` hangs, after one that left a rank out.
+
+https://github.com/pytorch/pytorch/issues/173608
+
+The group's name is a hash of how many groups a rank belongs to, so the ranks wait under different
+names.
+
+Workaround: have every rank make every group, without that option.
+"""
+
+from functools import partial
+
+import pytest
+import torch.distributed as dist
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#173608",
+    when="torch>=0",
+    match="timed out",
+    where="^_new_group_with_tag$",
+    seen_on="cpu",
+)
+
+
+def train(local):
+    dist.new_group([0])
+    group = dist.new_group([0, 1], use_local_synchronization=local)
+    return Training.of(models.linears(32, 32), partial(parallel.ddp, process_group=group)).run()
+
+
+@pytest.mark.parametrize(
+    "local",
+    [
+        pytest.param(True, id="ddp-eager-local", marks=BUG),
+        pytest.param(False, id="ddp-eager"),
+    ],
+)
+def test_second_group(torchrun, local):
+    assert_matches_reference(torchrun(train, local, timeout=10))

@@ -1,0 +1,50 @@
+"""A weight that is tied across two FSDP2 groups silently goes stale on the rank with fewer rows.
+
+https://github.com/pytorch/pytorch/issues/176076
+
+Each group pads the short shard into a buffer of its own, and the optimizer updates only one.
+Upstream's fix is to refuse the layout.
+
+Workaround: put both modules in one group.
+"""
+
+import pytest
+
+from fixtures import models, parallel, releases
+from fixtures.gaps import assert_matches_reference, may_be_refused
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#176076",
+    when="torch>=0",
+    match="step 2: the loss of the model is off by",
+    seen_on="cpu",
+)
+
+
+def train(apart):
+    releases.need_public("fully_shard")
+
+    def wrap(model):
+        fully_shard, mesh = parallel.need_fully_shard(), parallel.mesh()
+        if apart:
+            for layer in model.layers:
+                fully_shard(layer, mesh=mesh)
+            model.layers[1].weight = model.layers[0].weight
+        return fully_shard(model, mesh=mesh)
+
+    model = models.linears(33, 33, 33)
+    model.layers[1].weight = model.layers[0].weight
+    return Training.of(model, wrap).run()
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        pytest.param(True, id="fsdp2-eager-apart", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-together"),
+    ],
+)
+def test_uneven_rows(torchrun, apart):
+    with may_be_refused("already managed by another FSDP group", apart):
+        assert_matches_reference(torchrun(train, apart))

@@ -1,0 +1,43 @@
+"""`clip_grad_norm_` fails on gradients that live on different device meshes.
+
+https://github.com/pytorch/pytorch/issues/180346
+
+It stacks the norms of all gradients, and DTensors stack only on one mesh. Experts often have a mesh
+of their own.
+
+Workaround: take the norm for each mesh apart, join them as plain numbers, and scale by hand.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#180346",
+    when="torch>=0",
+    match="(?i)must have the same mesh|cross-mesh operation",
+    seen_on="cpu",
+)
+
+
+def train(two_meshes):
+    def wrap(model):
+        fully_shard, mesh = parallel.need_fully_shard(), parallel.mesh(replicate=1, shard=2)
+        fully_shard(model.layers[0], mesh=parallel.mesh() if two_meshes else mesh)
+        return fully_shard(model, mesh=mesh)
+
+    return Training.of(models.linears(32, 32, 32), wrap, loop=Loop(max_norm=0.05)).run()
+
+
+@pytest.mark.parametrize(
+    "two_meshes",
+    [
+        pytest.param(True, id="fsdp2-hsdp-eager-two", marks=BUG),
+        pytest.param(False, id="fsdp2-hsdp-eager-one"),
+    ],
+)
+def test_clipping(torchrun, two_meshes):
+    assert_matches_reference(torchrun(train, two_meshes))

@@ -1,0 +1,57 @@
+"""`get_optimizer_state_dict` hangs for an FSDP1 model on some of the ranks, such as a pipeline's
+stage.
+
+https://github.com/pytorch/pytorch/issues/180449
+
+It does not pass the model's process group on, so FSDP1 waits for every rank of the job.
+
+Workaround: call `FullyShardedDataParallel.optim_state_dict` with `group`.
+"""
+
+from functools import partial
+
+import pytest
+import torch.distributed as dist
+from torch.distributed.fsdp import FullyShardedDataParallel
+
+from fixtures import models, parallel, releases
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#180449",
+    when="torch>=0",
+    match="timed out",
+    where="fsdp/_optim_utils",
+    seen_on="cpu",
+)
+
+
+def train(with_group):
+    get_optimizer_state_dict = releases.need("get_optimizer_state_dict")
+    stage = dist.get_rank() // 2
+    group = [dist.new_group(ranks) for ranks in ([0, 1], [2])][stage]
+    wrap = partial(parallel.fsdp1, process_group=group)
+    training = Training.of(models.linears(32, 32), wrap, split=Split(), sharded=stage == 0)
+    run = training.run()
+    if stage == 0:
+        if with_group:
+            state = FullyShardedDataParallel.optim_state_dict(
+                training.model, training.stepper, group=group
+            )
+        else:
+            state = get_optimizer_state_dict(training.model, training.stepper)
+        assert state["state"]["layers.0.weight"]["step"] == run.steps
+    return run
+
+
+@pytest.mark.parametrize(
+    "with_group",
+    [
+        pytest.param(False, id="fsdp1-eager", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-group"),
+    ],
+)
+def test_one_stage_saves(torchrun, with_group):
+    assert_matches_reference(torchrun(train, with_group, nproc=3, timeout=10))

@@ -1,0 +1,53 @@
+"""A compiled function cannot return a DTensor together with a slice of it.
+
+https://github.com/pytorch/pytorch/issues/184002
+
+AOTAutograd rebuilds the slice outside the graph with `as_strided`, which DTensor lacks.
+
+Workaround: clone the slice.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#184002",
+    when="torch>=0",
+    match=r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a "
+    r"sharding",
+    seen_on="cpu",
+)
+
+
+class Gated(blocks.Pair):
+    def forward(self, hidden):
+        whole, gate = self.inner(self.first(hidden))
+        return self.second(whole * gate)
+
+
+def train(clone):
+    def with_slice(hidden):
+        whole = hidden + 1
+        return whole, whole[:, :1].clone() if clone else whole[:, :1]
+
+    def wrap(model):
+        return blocks.compile_inner(
+            tensor_parallel.pair(model, use_local_output=False), "aot_eager"
+        )
+
+    return Training.of(models.around(Gated(with_slice)), wrap, split=Split(), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "clone",
+    [
+        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(True, id="tp-compile-aot-cloned"),
+    ],
+)
+def test_slice_as_a_result(torchrun, clone):
+    assert_matches_reference(torchrun(train, clone))

@@ -1,0 +1,59 @@
+"""Backward fails if a compiled function returns a view of a tensor that TP is still reducing.
+
+https://github.com/pytorch/pytorch/issues/184980
+
+The view is an `AsyncCollectiveTensor` too, so AOTAutograd expects one as its gradient. The fix of
+this brought pytorch/pytorch#191113.
+
+Workaround: do any eager operation on the tensor before the compiled code gets it, such as
+`clone()`.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#184980",
+    when="torch>=0",
+    match=r"(?i)expected (type: .*|a )AsyncCollectiveTensor",
+    seen_on="cpu",
+)
+LOST = pytest.mark.known_bug(
+    "pytorch/pytorch#191113",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.0\.weight .*; 3 off in",
+    seen_on="cpu",
+)
+
+
+class Viewing(blocks.Pair):
+    settle = False
+
+    def forward(self, hidden):
+        pending = self.second(self.first(hidden))
+        view, other = self.inner(pending.clone() if self.settle else pending)
+        return view.flatten(-2) + other + hidden
+
+
+def train(settle):
+    def wrap(model):
+        model.layers[1].settle = settle
+        return blocks.compile_inner(tensor_parallel.pair(model), "aot_eager")
+
+    block = Viewing(lambda hidden: (hidden.view(2, 32, 4, 8), hidden.tanh()))
+    return Training.of(models.around(block), wrap, split=Split(), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "settle",
+    [
+        pytest.param(False, id="tp-compile-aot", marks=[BUG, LOST]),
+        pytest.param(True, id="tp-compile-aot-settled"),
+    ],
+)
+def test_view_as_a_result(torchrun, settle):
+    assert_matches_reference(torchrun(train, settle))

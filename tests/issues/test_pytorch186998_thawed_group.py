@@ -1,0 +1,45 @@
+"""FSDP2 with mixed precision fails on a group that was frozen during the first forward.
+
+https://github.com/pytorch/pytorch/issues/186998
+
+It notes the dtype to cast gradients back to only once, and only from parameters that train.
+
+Workaround: run one forward before freezing.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import MIXED
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#186998",
+    when="torch>=0",
+    match="attempting to assign a gradient with dtype 'c10::BFloat16'",
+    seen_on="cpu",
+)
+
+
+def train(frozen_in_step):
+    wrap = partial(parallel.fsdp2, precision=MIXED)
+    training = Training.of(models.linears(32, 32, 32), wrap, MIXED)
+    for step in (1, 2, 3):
+        training.model.layers[0].requires_grad_(step != frozen_in_step)
+        training.reference.set_trainable("layers.0", step != frozen_in_step)
+        training.step()
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "frozen_in_step",
+    [
+        pytest.param(1, id="fsdp2-mixed-eager-first", marks=BUG),
+        pytest.param(2, id="fsdp2-mixed-eager-second"),
+    ],
+)
+def test_freezing_for_a_step(torchrun, frozen_in_step):
+    assert_matches_reference(torchrun(train, frozen_in_step))

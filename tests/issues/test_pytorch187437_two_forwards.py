@@ -1,0 +1,47 @@
+"""Two forwards through a checkpointed block with an FSDP2 child fail in backward.
+
+https://github.com/pytorch/pytorch/issues/187437, also #153354
+
+The child is sharded again after the first recomputation, and not gathered for the second.
+
+Workaround: run a backward after each forward.
+"""
+
+import pytest
+
+from fixtures import batches, blocks, models, parallel, releases
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#187437",
+    when="torch>=0",
+    match=r"aten\.\w+\.default:? got mixed torch\.Tensor and DTensor",
+    seen_on="cpu",
+)
+
+
+def wrap(model):
+    releases.need("checkpoint", "torch.distributed._composable")(model.layers[1])
+    parallel.need_fully_shard()(model.layers[1].first, mesh=parallel.mesh())
+    return model
+
+
+def train(loss):
+    # The rest of the model is not data-parallel, so both ranks get the same data.
+    return Training.of(
+        models.around(blocks.Pair()), wrap, split=Split(), loop=Loop(loss=loss)
+    ).run()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        pytest.param(batches.loss_of_two_forwards, id="fsdp2-eager-twice", marks=BUG),
+        pytest.param(batches.loss, id="fsdp2-eager-once"),
+    ],
+)
+def test_one_backward(torchrun, loss):
+    assert_matches_reference(torchrun(train, loss))

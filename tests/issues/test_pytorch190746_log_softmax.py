@@ -1,0 +1,52 @@
+"""Inside `loss_parallel`, a `log_softmax` that `nll_loss` does not consume silently gets a wrong
+gradient.
+
+https://github.com/pytorch/pytorch/issues/190746
+
+Its backward is the identity there, as that of `nll_loss` is meant to do the work of both.
+
+Workaround: use `cross_entropy` there, and any other loss outside the context.
+"""
+
+from functools import partial
+
+import pytest
+from torch.nn import functional
+
+from fixtures import batches, models, releases, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#190746",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.0\.weight is off by 0\.\d+ on rank 0.*; 2 off in",
+    seen_on="cpu",
+)
+
+
+def own_loss(model, batch):
+    chances = functional.log_softmax(model(batch.inputs).flatten(0, 1), dim=1)
+    return -tensor_parallel.gathered(chances).gather(1, batch.targets[:, None]).mean()
+
+
+def train(loss):
+    context, by_class = releases.need("loss_parallel"), releases.need("Shard")(2)
+    wrap = partial(tensor_parallel.head, layout=by_class)
+    with context():
+        return Training.of(
+            models.linears(32, 32, 32), wrap, split=Split(), loop=Loop(loss=loss)
+        ).run()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        pytest.param(own_loss, id="tp-eager-own", marks=BUG),
+        pytest.param(batches.loss, id="tp-eager-stock"),
+    ],
+)
+def test_sharded_logits(torchrun, loss):
+    assert_matches_reference(torchrun(train, loss))

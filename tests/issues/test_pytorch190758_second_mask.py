@@ -1,0 +1,51 @@
+"""Under an activation memory budget, backward silently draws a new dropout mask.
+
+https://github.com/pytorch/pytorch/issues/190758, also #190717
+
+The partitioner recomputes random operations like any others, without the random state of forward.
+
+Workaround: leave `activation_memory_budget` at 1, and use `torch.utils.checkpoint`.
+"""
+
+import pytest
+import torch
+from torch import nn
+
+from fixtures import batches, blocks, models, parallel, releases
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#190758",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.0\.weight .* \(it is 0\.[4-7]\d times .*; 4 off in",
+    seen_on="cpu",
+)
+
+
+def seeded_loss(model, batch):
+    torch.manual_seed(batch.index)  # so that the reference draws the same mask
+    return batches.loss(model, batch)
+
+
+def train(budget):
+    releases.need("activation_memory_budget", "torch._functorch.config")
+    torch._functorch.config.activation_memory_budget = budget
+
+    def wrap(model):
+        return torch.compile(parallel.ddp(model), backend="aot_eager")
+
+    model = models.around(blocks.Pair(nn.Dropout(0.5)))
+    return Training.of(model, wrap, loop=Loop(loss=seeded_loss), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        pytest.param(0.0, id="ddp-compile-aot-budget0", marks=BUG),
+        pytest.param(1.0, id="ddp-compile-aot-budget1"),
+    ],
+)
+def test_dropout(torchrun, budget):
+    assert_matches_reference(torchrun(train, budget))

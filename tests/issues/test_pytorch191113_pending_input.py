@@ -1,0 +1,52 @@
+"""A compiled function silently drops the gradient of an input that TP is still reducing.
+
+https://github.com/pytorch/pytorch/issues/191113
+
+`RowwiseParallel` returns a tensor whose all-reduce is pending. AOTAutograd waits for it and uses
+the tensor inside, which requires no gradient. The residual path keeps backward alive.
+
+Workaround: do any eager operation on the tensor before the compiled code gets it, such as
+`clone()`.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#191113",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.0\.weight .* \(it is 0\.5\d times .*; 3 off in",
+    seen_on="cpu",
+)
+
+
+class Residual(blocks.Pair):
+    settle = False
+
+    def forward(self, hidden):
+        pending = self.second(self.first(hidden))
+        return self.inner(pending.clone() if self.settle else pending) + pending
+
+
+def train(backend, settle):
+    def wrap(model):
+        model.layers[1].settle = settle
+        return blocks.compile_inner(tensor_parallel.pair(model), backend)
+
+    return Training.of(models.around(Residual()), wrap, split=Split(), compiled=bool(backend)).run()
+
+
+@pytest.mark.parametrize(
+    ("backend", "settle"),
+    [
+        pytest.param("aot_eager", False, id="tp-compile-aot", marks=BUG),
+        pytest.param("aot_eager", True, id="tp-compile-aot-settled"),
+        pytest.param(None, False, id="tp-eager"),
+    ],
+)
+def test_residual_branch(torchrun, backend, settle):
+    assert_matches_reference(torchrun(train, backend, settle))

@@ -1,0 +1,43 @@
+"""Loading a checkpoint silently drops the optimizer state of a layer that is frozen just then.
+
+https://github.com/pytorch/pytorch/issues/192202
+
+`set_state_dict` passes over parameters that require no gradient. Thawed later, the layer starts
+again without its moments.
+
+Workaround: load first, and freeze afterwards.
+"""
+
+import pytest
+
+from fixtures import models, parallel, resuming
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#192202",
+    when="torch>=0",
+    match=r"the resumed value of step of layers\.0\.weight .* missing or misshapen\); 3 off in",
+    seen_on="cpu",
+)
+
+
+def train(frozen, folder):
+    def load(model, optimizer, folder):
+        layer = model.module.layers[0].requires_grad_(not frozen)
+        resuming.load(model, optimizer, folder)
+        layer.requires_grad_(True)
+
+    training = Training.of(models.linears(32, 32, 32), parallel.ddp)
+    return training.run_resumed(parallel.ddp(models.linears(32, 32, 32, seed=1)), folder, load)
+
+
+@pytest.mark.parametrize(
+    "frozen",
+    [
+        pytest.param(True, id="ddp-eager-frozen", marks=BUG),
+        pytest.param(False, id="ddp-eager-trainable"),
+    ],
+)
+def test_resuming(torchrun, frozen, tmp_path):
+    assert_matches_reference(torchrun(train, frozen, tmp_path))

@@ -1,0 +1,60 @@
+"""Compiling under DDP fails when a float that differs between blocks crosses a split of the graph.
+
+https://github.com/pytorch/pytorch/issues/196227
+
+The second block recompiles with the float as a symbol, as with stochastic depth. DDPOptimizer
+splits the graph at DDP's buckets, and takes every output of a part for a tensor.
+
+Workaround: set `torch._dynamo.config.optimize_ddp = False`.
+"""
+
+import pytest
+import torch
+from torch import nn
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#196227",
+    when="torch>=0",
+    match="'float' object has no attribute 'meta'",
+    seen_on="cpu",
+)
+
+
+class Damped(blocks.Pair):
+    def __init__(self, rate):
+        super().__init__(width=512)
+        self.rate = rate
+
+    def forward(self, hidden):
+        for layer in (self.first, self.second):
+            kept = 1.0 - self.rate
+            hidden = (
+                hidden + layer(hidden) * torch.empty_like(hidden).bernoulli_(kept).fill_(1) / kept
+            )
+        return hidden
+
+
+def train(split_graph):
+    def wrap(model):
+        for block in model.layers[1]:
+            block.compile(backend="aot_eager")
+        return parallel.ddp(model, bucket_cap_mb=1)
+
+    torch._dynamo.config.optimize_ddp = split_graph
+    model = models.around(nn.Sequential(Damped(0.1), Damped(0.2)), width=512)
+    return Training.of(model, wrap, compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "split_graph",
+    [
+        pytest.param(True, id="ddp-compile-aot", marks=BUG),
+        pytest.param(False, id="ddp-compile-aot-unsplit"),
+    ],
+)
+def test_blocks_of_two_rates(torchrun, split_graph):
+    assert_matches_reference(torchrun(train, split_graph))

@@ -1,0 +1,42 @@
+"""FSDP2 with mixed precision fails if a layer is first used in the last micro-batch.
+
+https://github.com/pytorch/pytorch/issues/196996
+
+Accumulated gradients are in fp32, and the new one in bf16.
+
+Workaround: use every layer in the first micro-batch, if only times 0.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.precisions import MIXED
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#196996",
+    when="torch>=0",
+    match="FSDP reduce-scatter expects uniform gradient dtype",
+    seen_on="cpu",
+)
+
+
+def train(run_all):
+    loss = blocks.routed(lambda batch: range(batch.micro + 1), run_all)
+    model, wrap = models.around(blocks.Experts()), partial(parallel.fsdp2, precision=MIXED)
+    return Training.of(model, wrap, MIXED, loop=Loop(2, no_sync=True, loss=loss)).run()
+
+
+@pytest.mark.parametrize(
+    "run_all",
+    [
+        pytest.param(False, id="fsdp2-mixed-eager", marks=BUG),
+        pytest.param(True, id="fsdp2-mixed-eager-all"),
+    ],
+)
+def test_accumulation(torchrun, run_all):
+    assert_matches_reference(torchrun(train, run_all))

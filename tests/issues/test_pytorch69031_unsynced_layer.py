@@ -1,0 +1,41 @@
+"""DDP silently never averages the gradient of a layer that was used only under `no_sync`.
+
+https://github.com/pytorch/pytorch/issues/69031
+
+With `find_unused_parameters`, only the last micro-batch decides which parameters were used.
+
+Workaround: sync every micro-batch.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import blocks, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#69031",
+    when="torch>=0",
+    match=r"step 1: the gradient of layers\.1\.experts\.0\.weight is off by .*; 1 off in",
+    seen_on="cpu",
+)
+
+
+def train(no_sync):
+    loop = Loop(2, no_sync=no_sync, loss=blocks.routed(lambda batch: [batch.micro]))
+    wrap = partial(parallel.ddp, find_unused_parameters=True)
+    return Training.of(models.around(blocks.Experts()), wrap, loop=loop).run()
+
+
+@pytest.mark.parametrize(
+    "no_sync",
+    [
+        pytest.param(True, id="ddp-eager-nosync", marks=BUG),
+        pytest.param(False, id="ddp-eager"),
+    ],
+)
+def test_accumulation(torchrun, no_sync):
+    assert_matches_reference(torchrun(train, no_sync))

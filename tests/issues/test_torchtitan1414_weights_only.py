@@ -1,0 +1,40 @@
+"""A checkpoint of weights that FSDP2 gathers in float8 cannot be loaded.
+
+https://github.com/pytorch/torchtitan/issues/1414, also pytorch/torchtitan#651
+
+It holds torchao's wrapper round each weight, which `torch.load(weights_only=True)` has not been
+told to trust.
+
+Workaround: pass `WeightWithDynamicFloat8CastTensor` to `torch.serialization.add_safe_globals`.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.precisions import FLOAT8, FLOAT8_GATHER
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/torchtitan#1414",
+    when="torchao>=0",
+    match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
+    seen_on="cpu",
+)
+
+
+def train(precision, folder):
+    training = Training.of(models.linears(32, 32), parallel.fsdp2, precision)
+    fresh = parallel.fsdp2(precision.apply(models.linears(32, 32, seed=1)))
+    return training.run_resumed(fresh, folder)
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8, id="fsdp2-float8-eager"),
+    ],
+)
+def test_resuming(torchrun, precision, tmp_path):
+    assert_matches_reference(torchrun(train, precision, tmp_path))

@@ -1,0 +1,38 @@
+"""AdamW8bit fails under FSDP2 on a weight whose rows the ranks do not divide.
+
+https://github.com/meta-pytorch/torchtune/issues/1978
+
+torchao builds the state's DTensor from the local shard alone, which then guesses a shape that the
+weight does not have.
+
+Workaround: use a number of ranks that divides the rows.
+"""
+
+import pytest
+
+from fixtures import models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.optimizers import ADAMW_8BIT
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "meta-pytorch/torchtune#1978",
+    when="torchao>=0",
+    match="(?s)lerp.*Attempting to broadcast a dimension of length 127",
+    seen_on="cpu",
+)
+
+
+def train(rows):
+    return Training.of(models.linears(256, rows), parallel.fsdp2, optimizer=ADAMW_8BIT).run()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pytest.param(127, id="fsdp2-eager-adamw8bit-uneven", marks=BUG),
+        pytest.param(128, id="fsdp2-eager-adamw8bit-even"),
+    ],
+)
+def test_quantized_state(torchrun, rows):
+    assert_matches_reference(torchrun(train, rows))

@@ -1,0 +1,42 @@
+"""`clip_grad_norm_` fails under TP if the plan leaves some layers out, as it often does the norms.
+
+https://github.com/meta-pytorch/torchtune/issues/2420, also huggingface/transformers#36296
+
+Their gradients are plain tensors among DTensors.
+
+Workaround: put every layer in the plan, the norms with `SequenceParallel`.
+"""
+
+import pytest
+
+from fixtures import blocks, models, tensor_parallel
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "meta-pytorch/torchtune#2420",
+    when="torch>=0",
+    match=r"got mixed torch\.Tensor and DTensor",
+    where="clip_grad",
+    seen_on="cpu",
+)
+
+
+def train(others_train):
+    model = models.around(blocks.Pair())
+    for layer in model.layers[::2]:
+        layer.requires_grad_(others_train)
+    return Training.of(model, tensor_parallel.pair, split=Split(), loop=Loop(max_norm=0.01)).run()
+
+
+@pytest.mark.parametrize(
+    "others_train",
+    [
+        pytest.param(True, id="tp-eager", marks=BUG),
+        pytest.param(False, id="tp-eager-frozen"),
+    ],
+)
+def test_clipping(torchrun, others_train):
+    assert_matches_reference(torchrun(train, others_train))

@@ -1,0 +1,41 @@
+"""Two forwards of BERT under DDP fail in the backward that follows them.
+
+https://github.com/huggingface/transformers/issues/14179, also pytorch/pytorch#22095
+
+DDP broadcasts the buffers before each forward, in place, and the first forward has saved
+`position_ids` for backward.
+
+Workaround: pass `broadcast_buffers=False` to DDP.
+"""
+
+from functools import partial
+
+import pytest
+
+from fixtures import batches, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#14179",
+    when="torch>=0",
+    match=r"modified by an inplace operation: \[torch\.(cuda\.)?LongTensor",
+    seen_on="cpu",
+)
+
+
+def train(broadcast_buffers):
+    wrap = partial(parallel.ddp, broadcast_buffers=broadcast_buffers)
+    return Training.of(models.bert(), wrap, loop=Loop(loss=batches.loss_of_two_forwards)).run()
+
+
+@pytest.mark.parametrize(
+    "broadcast_buffers",
+    [
+        pytest.param(True, id="ddp-eager", marks=BUG),
+        pytest.param(False, id="ddp-eager-nobroadcast"),
+    ],
+)
+def test_two_forwards(torchrun, broadcast_buffers):
+    assert_matches_reference(torchrun(train, broadcast_buffers))

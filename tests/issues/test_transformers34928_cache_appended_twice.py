@@ -1,0 +1,43 @@
+"""PyTorch's activation checkpointing fails on a transformers model that has its key-value cache on.
+
+https://github.com/huggingface/transformers/issues/34928
+
+Recomputing a block appends to the cache again, so the keys come out twice as long. accelerate's
+FSDP plugin wraps the blocks in this way.
+
+Workaround: set `use_cache=False`.
+"""
+
+import pytest
+
+from fixtures import loops, models, parallel
+from fixtures.gaps import assert_matches_reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#34928",
+    when="transformers>=0",
+    match="CheckpointError: .* Recomputed values .* have different metadata",
+    seen_on="cpu",
+)
+
+
+def train(use_cache):
+    def wrap(model):
+        loops.checkpoint_activations(model)
+        return parallel.fsdp1(model)
+
+    model = models.llama(layers=1)
+    model.config.use_cache = use_cache
+    return Training.of(model, wrap).run()
+
+
+@pytest.mark.parametrize(
+    "use_cache",
+    [
+        pytest.param(True, id="fsdp1-eager-cache", marks=BUG),
+        pytest.param(False, id="fsdp1-eager"),
+    ],
+)
+def test_recomputed_blocks(torchrun, use_cache):
+    assert_matches_reference(torchrun(train, use_cache))

@@ -14,7 +14,12 @@ STATE_DTYPE = {
     "match": r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
 }
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
-SYMBOLIC_SHAPE = {"when": "torch>=2.13", "match": "Expect size to be a plain tuple of ints"}
+SYMBOLIC_SHAPE = {
+    "when": "torch>=2.13",
+    "match": "Expect size to be a plain tuple of ints",
+    "about": "Compiling AdamW4bit's step fails when two quantized parameters differ in shape."
+    "\n\nWorkaround: leave the step uncompiled.",
+}
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -41,6 +46,8 @@ RULES = (
         when="torchao>=0.11",
         match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.cat'",
         where="fsdp/_optim_utils",
+        about="FSDP1 cannot gather the state of a low-bit optimizer, so it cannot be saved."
+        "\n\nWorkaround: use FSDP2.",
     ),
     # Without sequence parallelism, the norms' weights stay plain tensors among DTensors.
     rule(
@@ -55,6 +62,7 @@ RULES = (
         *("fsdp2-tp", "compile-whole"),
         when="torch>=2.13",
         match=r"(?s)Mixing fake modes NYI.*While executing %embedding",
+        about="Compiling a whole model under FSDP2 with TP fails in the sharded embedding.",
     ),
     rule(
         "unreported/dtensor-local-type-guard",
@@ -62,12 +70,16 @@ RULES = (
         when="torch>=2.13",
         match="was killed by SIGSEGV",
         where="^single_param_adam$",
+        about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."
+        "\n\nWorkaround: turn `enable_fsdp_float8_all_gather` off.",
     ),
     rule(
         "unreported/low-bit-state-dtype",
         *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "compile-step", "real"),
         when="torchao>=0.18",
         match=r"lerp.*OptimState.*expected dtype torch\.bfloat16 for `end`, but got .*float32",
+        about="Compiling a low-bit optimizer's step fails on sharded bf16 parameters."
+        "\n\nWorkaround: keep the parameters in fp32.",
     ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),

@@ -7,8 +7,6 @@ FSDP2 slices the shard dimension out again for torchao, and a slice of a slice i
 Workaround: make a mesh of just those two dimensions.
 """
 
-from functools import partial
-
 import pytest
 
 from fixtures import models, parallel
@@ -22,17 +20,23 @@ BUG = pytest.mark.known_bug(
     match="Cannot create a submesh from a submesh",
     seen_on="cpu",
 )
+EARLIER = pytest.mark.known_bug(
+    "pytorch/ao#1086", when="torch>=0", match="Found the DeviceMesh have 2 dim", seen_on="cpu"
+)
 
 
 def train(precision):
-    over = parallel.mesh(replicate=1, shard=2, tensor=1)["replicate", "shard"]
-    return Training.of(models.linears(32, 32), partial(parallel.fsdp2, over=over), precision).run()
+    def wrap(model):
+        whole = parallel.mesh(replicate=1, shard=2, tensor=1)
+        return parallel.fsdp2(model, over=whole["replicate", "shard"])
+
+    return Training.of(models.linears(32, 32), wrap, precision).run()
 
 
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=[BUG, EARLIER]),
         pytest.param(FLOAT8, id="fsdp2-hsdp-float8-eager"),
     ],
 )

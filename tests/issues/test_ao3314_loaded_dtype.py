@@ -8,8 +8,9 @@ Workaround: keep the parameters in fp32.
 """
 
 import pytest
+import torch
 
-from fixtures import models, parallel
+from fixtures import models, parallel, resuming
 from fixtures.gaps import assert_matches_reference
 from fixtures.optimizers import ADAMW_8BIT
 from fixtures.precisions import BF16, FP32
@@ -29,12 +30,21 @@ STATE = pytest.mark.known_bug(
 )
 
 
+def load(model, optimizer, folder):
+    # A step makes the state to load into, which keeps pytorch/pytorch#139575 away.
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    optimizer.step()
+    optimizer.zero_grad()
+    resuming.load(model, optimizer, folder)
+
+
 def train(precision, folder):
     training = Training.of(
         models.linears(256, 128), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
     )
     fresh = parallel.fsdp2(precision.apply(models.linears(256, 128, seed=1)))
-    return training.run_resumed(fresh, folder)
+    return training.run_resumed(fresh, folder, load)
 
 
 @pytest.mark.parametrize(

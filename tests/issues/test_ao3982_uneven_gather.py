@@ -22,6 +22,10 @@ BUG = pytest.mark.known_bug(
     match=r"(?s)setStorage: .* out of bounds|SIGABRT.*(op\.nbytes|size mismatch)",
     seen_on="cpu",
 )
+# Before FSDP2 left the padding to torchao, it refused.
+EARLIER = pytest.mark.known_bug(
+    "pytorch/ao#3982", when="torch>=0,<3", match="extensions require even sharding", seen_on="cpu"
+)
 
 
 def train(precision):
@@ -31,7 +35,7 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=[BUG, EARLIER]),
         pytest.param(FLOAT8, id="fsdp2-float8-eager"),
     ],
 )

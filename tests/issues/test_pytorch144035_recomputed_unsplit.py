@@ -3,11 +3,13 @@ recomputed.
 
 https://github.com/pytorch/pytorch/issues/144035
 
-DDPOptimizer splits its graph in forward. In backward DDP is not active, so the function is compiled
-again, whole.
+Only the first forward compiles, and checkpointing counts the tensors that tracing saves too: twice
+as many as in the recomputation.
 
 Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
+
+from functools import partial
 
 import pytest
 import torch
@@ -18,12 +20,14 @@ from fixtures import blocks, models, parallel
 from fixtures.gaps import assert_matches_reference
 from fixtures.training import Training
 
-BUG = pytest.mark.known_bug(
+bug = partial(
+    pytest.mark.known_bug,
     "pytorch/pytorch#144035",
-    when="torch>=0",
     match="CheckpointError: .* A different number of tensors was saved",
     seen_on="cpu",
 )
+BUG = bug(when="torch>=0")
+EARLIER = bug(when="torch>=0,<3")  # there, the workaround does not help
 
 
 def layers(hidden, first, second):
@@ -36,20 +40,22 @@ class Recomputing(blocks.Pair):
         return checkpoint(self.inner, hidden, *weights, use_reentrant=False)
 
 
-def train(split_graph):
+def train(backend, split_graph):
     def wrap(model):
-        return parallel.ddp(blocks.compile_inner(model, "eager"))
+        return parallel.ddp(blocks.compile_inner(model, backend))
 
     torch._dynamo.config.optimize_ddp = split_graph
-    return Training.of(models.around(Recomputing(layers, 512), 512), wrap, compiled=True).run()
+    model = models.around(Recomputing(layers, 512), 512)
+    return Training.of(model, wrap, compiled=bool(backend)).run()
 
 
 @pytest.mark.parametrize(
-    "split_graph",
+    ("backend", "split_graph"),
     [
-        pytest.param(True, id="ddp-compile-dynamo", marks=BUG),
-        pytest.param(False, id="ddp-compile-dynamo-unsplit"),
+        pytest.param("eager", True, id="ddp-compile-dynamo", marks=BUG),
+        pytest.param("eager", False, id="ddp-compile-dynamo-unsplit", marks=EARLIER),
+        pytest.param(None, True, id="ddp-eager"),
     ],
 )
-def test_weights_across_buckets(torchrun, split_graph):
-    assert_matches_reference(torchrun(train, split_graph))
+def test_weights_across_buckets(torchrun, backend, split_graph):
+    assert_matches_reference(torchrun(train, backend, split_graph))

@@ -18,6 +18,13 @@ from fixtures.training import Training
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#152954", when="torch>=0", match="(?s)getitem.*AssertionError", seen_on="cpu"
 )
+# Older releases trip over the symbol sooner.
+EARLIER = pytest.mark.known_bug(
+    "pytorch/pytorch#152954",
+    when="torch>=0,<3",
+    match="(?s)getitem.*unhashable type: non-nested SymInt",
+    seen_on="cpu",
+)
 
 
 class TwoLengths(blocks.Pair):
@@ -44,7 +51,7 @@ def train(dynamic):
 @pytest.mark.parametrize(
     "dynamic",
     [
-        pytest.param(None, id="tp-compile-dynamo", marks=BUG),
+        pytest.param(None, id="tp-compile-dynamo", marks=[BUG, EARLIER]),
         pytest.param(False, id="tp-compile-dynamo-static"),
     ],
 )

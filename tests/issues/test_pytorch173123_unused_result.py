@@ -17,7 +17,8 @@ from fixtures.training import Training
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#173123",
     when="torch>=0",
-    match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent",
+    match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent"
+    r"|Got grad_output types: \[<class '[\w.]*DTensor'>, <class 'torch\.Tensor'>\]",
     seen_on="cpu",
 )
 

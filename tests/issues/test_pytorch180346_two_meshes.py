@@ -10,7 +10,7 @@ Workaround: take the norm for each mesh apart, join them as plain numbers, and s
 
 import pytest
 
-from fixtures import models, parallel
+from fixtures import models, parallel, releases
 from fixtures.gaps import assert_matches_reference
 from fixtures.loops import Loop
 from fixtures.training import Training
@@ -24,6 +24,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(two_meshes):
+    releases.need_public("DTensor")
+
     def wrap(model):
         fully_shard, mesh = parallel.need_fully_shard(), parallel.mesh(replicate=1, shard=2)
         fully_shard(model.layers[0], mesh=parallel.mesh() if two_meshes else mesh)

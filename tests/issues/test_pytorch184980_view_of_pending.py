@@ -19,7 +19,7 @@ from fixtures.training import Training
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#184980",
     when="torch>=0",
-    match=r"(?i)expected (type: .*|a )AsyncCollectiveTensor",
+    match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
     seen_on="cpu",
 )
 LOST = pytest.mark.known_bug(

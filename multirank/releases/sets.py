@@ -66,4 +66,5 @@ def _one(path: Path, section: configparser.SectionProxy) -> ReleaseSet:
         raise BadInput(f"{where}: {error}") from None
     if not install:
         raise BadInput(f"{where}: `install` names no package")
-    return ReleaseSet(section.name, install, section.get("only"), section.get("python"))
+    only = " ".join(section.get("only", "").split()) or None  # it may run over several lines
+    return ReleaseSet(section.name, install, only, section.get("python"))

@@ -2,7 +2,7 @@
 
 https://github.com/pytorch/pytorch/issues/117510
 
-It reshards a frozen block once all its inputs have their gradients, which here never happens.
+The block's result needs no gradient, so backward never gathers it, yet frees it for that input.
 
 Workaround: detach the unused input.
 """
@@ -36,7 +36,7 @@ class Outer(nn.Module):
         self.block, self.detach = Ignoring().requires_grad_(False), detach
 
     def forward(self, hidden):
-        return self.block(hidden, (hidden.detach() if self.detach else hidden) * 2)
+        return hidden + self.block(hidden.detach(), hidden.detach() if self.detach else hidden)
 
 
 def train(detach):

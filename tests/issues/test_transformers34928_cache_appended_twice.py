@@ -8,18 +8,21 @@ FSDP plugin wraps the blocks in this way.
 Workaround: set `use_cache=False`.
 """
 
+from functools import partial
+
 import pytest
 
 from fixtures import loops, models, parallel
 from fixtures.gaps import assert_matches_reference
 from fixtures.training import Training
 
-BUG = pytest.mark.known_bug(
+bug = partial(
+    pytest.mark.known_bug,
     "huggingface/transformers#34928",
-    when="transformers>=0",
     match="CheckpointError: .* Recomputed values .* have different metadata",
     seen_on="cpu",
 )
+BUG = [bug(when="transformers>=4.36,<4.43"), bug(when="transformers>=4.45,<5.14")]
 
 
 def train(use_cache):

@@ -53,9 +53,65 @@ RULES = (
     rule(
         "meta-pytorch/torchtune#2420",
         *("tp", "clip"),
-        when="torch>=2.13",
+        when="torch>=2.5",
         match=r"got mixed torch\.Tensor and DTensor",
         where="clip_grad",
+    ),
+    # With sequence parallelism, the norms' gradients are partial sums as they are clipped.
+    rule(
+        "pytorch/pytorch#163374",
+        *("tp-sp", "clip", "real"),
+        when="torch>=2.5,<2.9",
+        match=r"step 1: the gradient of .*layernorm\.weight .* \(it is \d\d+\.\d+ times",
+        about="Clipping silently leaves out the gradients of sequence-parallel norms: an in-place "
+        "operation on a partial sum changes a copy.",
+    ),
+    rule(
+        "pytorch/pytorch#159856",
+        *("tp-sp", "tied fp32", "clip", "real"),
+        when="torch>=2.5,<2.10",
+        match=r"step 1: the gradient of model\.embed_tokens\.weight .* \(it is (0\.7\d|1\.00) ",
+        about="Clipping silently shrinks gradients too far under sequence parallelism: the norm of "
+        "a partial sum is taken as the sum of its parts' norms.",
+    ),
+    # The embedding's gradient is whole and its state sharded, so Adam's `lerp` redistributes.
+    rule(
+        "pytorch/pytorch#153603",
+        *("tp tp-sp", LOW_BIT, "own llama", "real"),
+        when="torch>=2.5,<2.9",
+        match=r"step 1: the low-bit update of model\.embed_tokens\.weight .* \(it is 0\.7\d times",
+        about="torchao's optimizers silently take too small a step for an embedding under TP: "
+        "DTensor reuses the scalar of an earlier call, and so Adam's first beta for its second.",
+    ),
+    rule(
+        "pytorch/ao#3314",
+        *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "resume"),
+        when="torchao>=0.7,<0.17",
+        match=r"(?s)lerp.*expected dtype torch\.bfloat16 for `end`"
+        r"|Sharding propagation failed for Op\(op=aten\.lerp",
+    ),
+    rule(
+        "pytorch/torchtitan#1414",
+        *("float8-gather", "resume"),
+        when="torchao>=0.7,<0.13",
+        match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
+    ),
+    rule(
+        "unreported/from-local-keyword",
+        *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),
+        when="torch>=2.7,<2.8",
+        match=r"TensorVariable\(\) is not a constant",
+        where="^handle_from_local$",
+        about="Compiling the step of one of torchao's optimizers fails on DTensor parameters."
+        "\n\nWorkaround: leave the step uncompiled.",
+    ),
+    rule(
+        "pytorch/pytorch#150490",
+        *("fsdp2-tp", "uneven"),
+        when="torch>=2.5,<2.8",
+        match=r"FSDP\+TP sharding does not support uneven sharding",
+        about="FSDP2 with TP refuses a weight whose rows the ranks do not divide."
+        "\n\nWorkaround: pad the weight, such as a vocabulary, to a multiple of all ranks.",
     ),
     rule(
         "pytorch/torchtitan#534",

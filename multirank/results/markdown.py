@@ -11,6 +11,7 @@ from multirank.results.record import Run
 from multirank.results.text import code
 
 _MOST_GROUPS, _MOST_TESTS = 25, 5  # GitHub takes 65,536 characters in an issue
+_RUNS_ACROSS = 8  # as many as fit across a page
 
 
 def summary(run: Run) -> str:
@@ -43,12 +44,11 @@ def the_matrix(runs: Sequence[Run]) -> str:
     heads = [code(matrix.title(run)) for run in runs]
     lines = []
     for title, rows in (("bug", matrix.bug_rows(runs)), ("feature", matrix.feature_rows(runs))):
-        # Runs go down the page: there are more of them than fit across it.
         name = _bug if title == "bug" else code
-        for start in range(0, len(rows), 7):
-            part = rows[start : start + 7]
-            body = [[head, *(_cell(r.cells[n]) for r in part)] for n, head in enumerate(heads)]
-            lines += _table(["run", *(name(row.name) for row in part)], body)
+        for start in range(0, len(runs) if rows else 0, _RUNS_ACROSS):
+            part = slice(start, start + _RUNS_ACROSS)
+            body = [[name(row.name), *map(_cell, row.cells[part])] for row in rows]
+            lines += _table([title, *heads[part]], body)
     return "\n".join(lines)
 
 

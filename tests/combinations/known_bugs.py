@@ -29,7 +29,7 @@ RULES = (
         *(TP, BY_BLOCK, "real"),
         match=r"Mismatch: step 1: the gradient of model\.embed_tokens\.weight .*; 1 off in"
         "|'Tensor' object has no attribute '_local_tensor'",
-        when="torch>=2.13",
+        when="torch>=2.12",
     ),
     rule("pytorch/ao#4216", f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real", **STATE_DTYPE),
     # In a simulated job, only these shards are large enough to be quantized.
@@ -97,6 +97,13 @@ RULES = (
         match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
     ),
     rule(
+        "pytorch/ao#652",
+        *(FSDP2, "compile-step", "uneven", "real"),
+        when="torch>=2.5,<2.10",
+        match="AssertionError: 2 != 1",
+        where="symbolic_shapes",
+    ),
+    rule(
         "unreported/from-local-keyword",
         *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),
         when="torch>=2.7,<2.8",
@@ -116,8 +123,9 @@ RULES = (
     rule(
         "pytorch/torchtitan#534",
         *("fsdp2-tp", "compile-whole"),
-        when="torch>=2.13",
-        match=r"(?s)Mixing fake modes NYI.*While executing %embedding",
+        when="torch>=2.7",
+        match=r"(?s)Mixing fake modes NYI.*While executing %embedding"
+        "|redistribute_fn_with_prim_types.*MaskPartial",
         about="Compiling a whole model under FSDP2 with TP fails in the sharded embedding.",
     ),
     rule(

@@ -145,10 +145,10 @@ def test_the_markdown_matrix_and_durations(tmp_path):
         saved(tmp_path / "c", run_of(record("t", "skipped", "a/b#1"), torch="2.1.0", torchao=None)),
     ]
     assert cli.main(["report", *runs, "-o", str(tmp_path / "m.md")]) == 0
-    assert (tmp_path / "m.md").read_text().splitlines()[2:5] == [
-        "| `torch 2.1.0` | skipped |",
-        "| `torch 2.9.0, ao 0.11.0` | known (`cpu`) |",
-        "| `torch 2.10.0, ao 0.11.0` | passed (`cuda`) |",
+    link = "https://github.com/a/b/issues/1"
+    assert (tmp_path / "m.md").read_text().splitlines()[:3:2] == [
+        "| bug | `torch 2.1.0` | `torch 2.9.0, ao 0.11.0` | `torch 2.10.0, ao 0.11.0` |",
+        f"| [`a/b#1`]({link}) | skipped | known (`cpu`) | passed (`cuda`) |",
     ]
     assert cli.main(["report", *runs[1:], "-o", str(tmp_path / "d.json")]) == 0
     assert json.loads((tmp_path / "d.json").read_text()) == {"t": 2.5}

@@ -18,7 +18,7 @@ from fixtures.training import Training
 BUG = pytest.mark.known_bug(
     "meta-pytorch/torchtune#1978",
     when="torchao>=0",
-    match="(?s)lerp.*Attempting to broadcast a dimension of length 127",
+    match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
     seen_on="cpu",
 )
 

@@ -15,8 +15,10 @@ STATE_DTYPE = {
 }
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
 SYMBOLIC_SHAPE = {
-    "when": "torch>=2.13",
-    "match": "Expect size to be a plain tuple of ints",
+    "when": "torch>=2.9",
+    # Before torch 2.13, an assertion about the symbol comes first, at first without a message.
+    "match": r"Expect size to be a plain tuple of ints|vr must not be None for symbol"
+    r"|AssertionError:\s+from user code:\s+File \S+ line \d+, in \w*_new_buffer",
     "about": "Compiling AdamW4bit's step fails when two quantized parameters differ in shape."
     "\n\nWorkaround: leave the step uncompiled.",
 }
@@ -41,9 +43,15 @@ RULES = (
         match=r"aten\.lt\.Tensor:? got mixed torch\.Tensor and DTensor",
     ),
     rule(
+        "pytorch/ao#1505",
+        *(f"{FSDP2} {TP}", "sr"),
+        when=["torch>=2.5,<2.7", "torchao>=0.7,<0.16"],
+        match=r"aten\.view\.dtype does not have a sharding strategy",
+    ),
+    rule(
         "pytorch/ao#1185",
         *("fsdp1", LOW_BIT, "resume"),
-        when="torchao>=0.11",
+        when="torchao>=0.7",
         match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.cat'",
         where="fsdp/_optim_utils",
         about="FSDP1 cannot gather the state of a low-bit optimizer, so it cannot be saved."
@@ -61,7 +69,7 @@ RULES = (
     rule(
         "pytorch/pytorch#163374",
         *("tp-sp", "clip", "real"),
-        when="torch>=2.5,<2.9",
+        when="torch>=2.5,<2.10",
         match=r"step 1: the gradient of .*layernorm\.weight .* \(it is \d\d+\.\d+ times",
         about="Clipping silently leaves out the gradients of sequence-parallel norms: an in-place "
         "operation on a partial sum changes a copy.",
@@ -86,14 +94,14 @@ RULES = (
     rule(
         "pytorch/ao#3314",
         *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "resume"),
-        when="torchao>=0.7,<0.17",
+        when=["torch>=2.6", "torchao<0.17"],
         match=r"(?s)lerp.*expected dtype torch\.bfloat16 for `end`"
         r"|Sharding propagation failed for Op\(op=aten\.lerp",
     ),
     rule(
         "pytorch/torchtitan#1414",
         *("float8-gather", "resume"),
-        when="torchao>=0.7,<0.13",
+        when="torchao>=0.5,<0.13",
         match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
     ),
     rule(
@@ -123,7 +131,7 @@ RULES = (
     rule(
         "pytorch/torchtitan#534",
         *("fsdp2-tp", "compile-whole"),
-        when="torch>=2.7",
+        when="torch>=2.5",
         match=r"(?s)Mixing fake modes NYI.*While executing %embedding"
         "|redistribute_fn_with_prim_types.*MaskPartial",
         about="Compiling a whole model under FSDP2 with TP fails in the sharded embedding.",
@@ -140,7 +148,7 @@ RULES = (
     rule(
         "unreported/low-bit-state-dtype",
         *(f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "compile-step", "real"),
-        when="torchao>=0.18",
+        when="torchao>=0.17",
         match=r"lerp.*OptimState.*expected dtype torch\.bfloat16 for `end`, but got .*float32",
         about="Compiling a low-bit optimizer's step fails on sharded bf16 parameters."
         "\n\nWorkaround: keep the parameters in fp32.",

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#1086",
-    when="torch>=0",
+    when=["torch>=2.5,<2.6", "torchao>=0.6"],
     match="Found the DeviceMesh have 2 dimensions",
     seen_on="cpu",
 )

@@ -16,12 +16,15 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#1411",
-    when="torch>=0",
+    when="torch>=2.6,<2.7",
     match="Cannot create a submesh from a submesh",
     seen_on="cpu",
 )
 EARLIER = pytest.mark.known_bug(
-    "pytorch/ao#1086", when="torch>=0", match="Found the DeviceMesh have 2 dim", seen_on="cpu"
+    "pytorch/ao#1086",
+    when=["torch>=2.5,<2.6", "torchao>=0.6"],
+    match="Found the DeviceMesh have 2 dim",
+    seen_on="cpu",
 )
 
 

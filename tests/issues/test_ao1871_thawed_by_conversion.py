@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#1871",
-    when="torchao>=0",
+    when="torchao>=0.4,<0.10",
     match=r"step 1: the gradient of layers\.1\.weight .* \(it should have none\); 1 off in",
     seen_on="cpu",
 )

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#2574",
-    when="torchao>=0",
+    when="torchao>=0.5,<0.13",
     match="lr was changed to a non-Tensor object",
     seen_on="cpu",
 )

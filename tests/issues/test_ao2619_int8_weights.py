@@ -14,7 +14,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#2619",
-    when="torchao>=0",
+    when="torchao>=0.5",
     match=r"op='aten\.cat'|function: aten\.cat|Int8QTLinearWeight\.cat only supports",
     seen_on="cpu",
 )

@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#3314",
-    when="torchao>=0",
+    when=["torch>=2.6", "torchao<0.17"],
     match=r"(?s)lerp.*expected dtype (torch\.bfloat16|c10::BFloat16) for `end`"
     r"|Sharding propagation failed for Op\(op=aten\.lerp",  # torch 2.9 drops the cause
     seen_on="cpu",

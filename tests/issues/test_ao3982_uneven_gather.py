@@ -18,13 +18,16 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#3982",
-    when="torchao>=0",
+    when="torch>=2.6",
     match=r"(?s)setStorage: .* out of bounds|SIGABRT.*(op\.nbytes|size mismatch)",
     seen_on="cpu",
 )
 # Before FSDP2 left the padding to torchao, it refused.
 EARLIER = pytest.mark.known_bug(
-    "pytorch/ao#3982", when="torch>=0,<3", match="extensions require even sharding", seen_on="cpu"
+    "pytorch/ao#3982",
+    when="torch>=2.4,<2.6",
+    match="extensions require even sharding",
+    seen_on="cpu",
 )
 
 

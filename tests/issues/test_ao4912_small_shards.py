@@ -14,7 +14,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/ao#4912",
-    when="torchao>=0",
+    when="torchao>=0.7",
     match="the state of a parameter of 6144 elements is not quantized",
     seen_on="cpu",
 )

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "NVIDIA-NeMo/Automodel#1085",
-    when="torch>=0",
+    when="torch>=2.9",
     match="access the data pointer on an invalid python storage",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#111794",
-    when="torch>=0",
+    when="torch>=2.1,<2.2",
     match="NotImplementedError",
     where="backends/distributed",
     seen_on="cpu",

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#113415",
-    when="torch>=0",
+    when="torch>=2.1,<2.3",
     match="'ParametrizedLinear' object has no attribute 'requires_grad'",
     seen_on="cpu",
 )

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#117510",
-    when="torch>=0",
+    when="torch>=2.1,<2.3",
     match="Expects storage to be allocated",
     seen_on="cpu",
 )

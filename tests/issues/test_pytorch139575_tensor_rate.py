@@ -17,14 +17,14 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#139575",
-    when="torch>=0",
+    when="torch>=2.5,<2.6",
     match="lr was changed to a non-Tensor object",
     where="_init_optim_state",
     seen_on="cpu",
 )
 SAVING = pytest.mark.known_bug(
     "pytorch/ao#1189",
-    when="torchao>=0",
+    when="torchao>=0.4,<0.7",
     match=r"OptimState8bit dispatch: .* unimplemented .*aten\.(is_pinned|detach)",
     seen_on="cpu",
     about="The state of a low-bit optimizer cannot be saved with `torch.distributed.checkpoint`."

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#140898",
-    when="torch>=0",
+    when="torch>=2.5",
     match=r"the resumed value of step of layers\.0\.weight .* missing or misshapen\); 6 off in",
     seen_on="cpu",
 )

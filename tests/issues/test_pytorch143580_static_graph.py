@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#143580",
-    when="torch>=0",
+    when="torch>=2.1",
     match="expect_autograd_hooks_ INTERNAL ASSERT FAILED",
     seen_on="cpu",
 )

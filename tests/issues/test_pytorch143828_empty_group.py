@@ -18,7 +18,7 @@ from fixtures.optimizers import ADAMW
 from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#143828", when="torch>=0", match="KeyError: 'betas'", seen_on="cpu"
+    "pytorch/pytorch#143828", when="torch>=2.2", match="KeyError: 'betas'", seen_on="cpu"
 )
 
 

@@ -26,8 +26,8 @@ bug = partial(
     match="CheckpointError: .* A different number of tensors was saved",
     seen_on="cpu",
 )
-BUG = bug(when="torch>=0")
-EARLIER = bug(when="torch>=0,<3")  # there, the workaround does not help
+BUG = bug(when="torch>=2.1,<2.7")
+EARLIER = bug(when="torch>=2.1,<2.5")  # there, the workaround does not help
 
 
 def layers(hidden, first, second):

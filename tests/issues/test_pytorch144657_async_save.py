@@ -21,7 +21,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#144657",
-    when="torch>=0",
+    when="torch>=2.3,<2.7",
     match="the checkpoint of step 1 holds the weights of step 3",
     device="cpu",
     seen_on="cpu",

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#147578",
-    when="torch>=0",
+    when="torch>=2.5,<2.7",
     match=r"aten\.amax\.default does not have a sharding strategy",
     seen_on="cpu",
 )

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#149768",
-    when="torch>=0",
+    when="torch>=2.3,<2.10",
     match=r"step 1: the gradient of .* \(it is 0\.[78]\d times the reference\); 2 off in",
     seen_on="cpu",
 )

@@ -16,12 +16,16 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#152954", when="torch>=0", match="(?s)getitem.*AssertionError", seen_on="cpu"
+    "pytorch/pytorch#152954",
+    when="torch>=2.6,<2.9",
+    match=r"function getitem>\(\*\(DTensor",
+    where="^gen_slice_strategy$",
+    seen_on="cpu",
 )
 # Older releases trip over the symbol sooner.
 EARLIER = pytest.mark.known_bug(
     "pytorch/pytorch#152954",
-    when="torch>=0,<3",
+    when="torch>=2.5,<2.6",
     match="(?s)getitem.*unhashable type: non-nested SymInt",
     seen_on="cpu",
 )

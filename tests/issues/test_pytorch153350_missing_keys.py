@@ -15,7 +15,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#153350",
-    when="torch>=0",
+    when="torch>=2.6",
     match=r"AssertionError: assert \[\] == \['layers\.0\.weight'\]",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#154888",
-    when="torch>=0",
+    when="torch>=2.1",
     match=r"step 1: the gradient of layers\.0\.weight is off by (0\.[6-9]|1\.)\d* on rank 0.*; 2 "
     r"off in",
     seen_on="cpu",

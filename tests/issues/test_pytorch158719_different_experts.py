@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#158719",
-    when="torch>=0",
+    when="torch>=2.3",
     match=r"step 1: the gradient of .*experts\.0\.weight is off by (0\.[6-9]|1\.).*; 2 off in",
     seen_on="cpu",
 )

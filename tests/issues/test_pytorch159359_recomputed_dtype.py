@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#159359",
-    when="torch>=0",
+    when="torch>=2.3,<2.13",
     match="CheckpointError: .* Recomputed values .* have different metadata",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#162338",
-    when="torch>=0",
+    when="torch>=2.4,<2.9",
     match=r"step 1: the gradient of .* \(it is 2\.00 times the reference\); 2 off in",
     device="cpu",
     seen_on="cpu",

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#164929",
-    when="torch>=0",
+    when="torch>=2.2",
     match=r"step 1: the update of .* \(it is 0\.7\d times the reference\); 2 off in",
     seen_on="cpu",
 )

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#171523",
-    when="torch>=0",
+    when="torch>=2.5,<2.11",
     match=r"step 1: the gradient of layers\.1\.first\.weight .* \(it should have none\); 1 off in",
     seen_on="cpu",
 )

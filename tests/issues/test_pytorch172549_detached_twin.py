@@ -16,7 +16,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#172549", when="torch>=0", match="was invalid, but is output", seen_on="cpu"
+    "pytorch/pytorch#172549", when="torch>=2.5", match="was invalid, but is output", seen_on="cpu"
 )
 
 

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#173123",
-    when="torch>=0",
+    when="torch>=2.5",
     match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent"
     r"|Got grad_output types: \[<class '[\w.]*DTensor'>, <class 'torch\.Tensor'>\]",
     seen_on="cpu",

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#173608",
-    when="torch>=0",
+    when="torch>=2.6,<2.14",
     match="timed out",
     where="^_new_group_with_tag$",
     seen_on="cpu",

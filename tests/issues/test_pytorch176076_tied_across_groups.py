@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#176076",
-    when="torch>=0",
+    when="torch>=2.6,<2.12",
     match="step 2: the loss of the model is off by",
     seen_on="cpu",
 )

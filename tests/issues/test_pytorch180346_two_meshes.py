@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#180346",
-    when="torch>=0",
+    when="torch>=2.5",
     match="(?i)must have the same mesh|cross-mesh operation",
     seen_on="cpu",
 )

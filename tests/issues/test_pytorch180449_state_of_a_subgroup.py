@@ -21,7 +21,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#180449",
-    when="torch>=0",
+    when="torch>=2.2,<2.13",
     match="timed out",
     where="fsdp/_optim_utils",
     seen_on="cpu",

@@ -21,7 +21,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#181832",
-    when="torch>=0",
+    when="torch>=2.3",
     match="setStorage: .* out of bounds for storage of size 0",
     seen_on="cpu",
 )

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#184002",
-    when="torch>=0",
+    when="torch>=2.9",
     match=r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a "
     r"sharding",
     seen_on="cpu",

@@ -18,13 +18,13 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#184980",
-    when="torch>=0",
+    when="torch>=2.5",
     match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
     seen_on="cpu",
 )
 LOST = pytest.mark.known_bug(
     "pytorch/pytorch#191113",
-    when="torch>=0",
+    when="torch>=2.12",
     match=r"step 1: the gradient of layers\.0\.weight .*; 3 off in",
     seen_on="cpu",
 )

@@ -21,7 +21,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#185167",
-    when="torch>=0",
+    when="torch>=2.5,<2.14",
     match=r"step 1: the loss of the model is off by 0\.45\d* on rank 0.*; 1 off in",
     seen_on="cpu",
 )

@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#186998",
-    when="torch>=0",
+    when="torch>=2.8,<2.14",
     match="attempting to assign a gradient with dtype 'c10::BFloat16'",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#187437",
-    when="torch>=0",
+    when="torch>=2.3,<2.11",
     match=r"aten\.\w+\.default:? got mixed torch\.Tensor and DTensor",
     seen_on="cpu",
 )

@@ -21,7 +21,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#190746",
-    when="torch>=0",
+    when="torch>=2.5",
     match=r"step 1: the gradient of layers\.0\.weight is off by 0\.\d+ on rank 0.*; 2 off in",
     seen_on="cpu",
 )

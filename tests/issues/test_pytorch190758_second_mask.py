@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#190758",
-    when="torch>=0",
+    when="torch>=2.4",
     match=r"step 1: the gradient of layers\.0\.weight .* \(it is 0\.[4-7]\d times .*; 4 off in",
     seen_on="cpu",
 )

@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#191113",
-    when="torch>=0",
+    when="torch>=2.12",
     match=r"step 1: the gradient of layers\.0\.weight .* \(it is 0\.5\d times .*; 3 off in",
     seen_on="cpu",
 )

@@ -16,7 +16,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#192202",
-    when="torch>=0",
+    when="torch>=2.2",
     match=r"the resumed value of step of layers\.0\.weight .* missing or misshapen\); 3 off in",
     seen_on="cpu",
 )

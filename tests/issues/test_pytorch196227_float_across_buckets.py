@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#196227",
-    when="torch>=0",
+    when="torch>=2.7",
     match="'float' object has no attribute 'meta'",
     seen_on="cpu",
 )

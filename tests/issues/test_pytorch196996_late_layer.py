@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#196996",
-    when="torch>=0",
+    when="torch>=2.4,<2.15",
     match="FSDP reduce-scatter expects uniform gradient dtype",
     seen_on="cpu",
 )

@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#69031",
-    when="torch>=0",
+    when="torch>=2.1,<2.4",
     match=r"step 1: the gradient of layers\.1\.experts\.0\.weight is off by .*; 1 off in",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/torchtitan#1414",
-    when="torchao>=0",
+    when="torchao>=0.5,<0.13",
     match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "meta-pytorch/torchtune#1978",
-    when="torchao>=0",
+    when="torchao>=0.6,<0.7",
     match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
     seen_on="cpu",
 )

@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "meta-pytorch/torchtune#2420",
-    when="torch>=0",
+    when="torch>=2.5",
     match=r"got mixed torch\.Tensor and DTensor",
     where="clip_grad",
     seen_on="cpu",

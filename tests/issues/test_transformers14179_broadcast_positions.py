@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#14179",
-    when="torch>=0",
+    when="torch>=2.1,<2.12",
     match=r"modified by an inplace operation: \[torch\.(cuda\.)?LongTensor",
     seen_on="cpu",
 )

@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#40750",
-    when="transformers>=0",
+    when="transformers>=4.41,<4.57",
     match=r"assert \['FSDPLlamaForCausalLM'\] == \['LlamaForCausalLM'\]",
     seen_on="cpu",
 )

@@ -13,6 +13,7 @@ STATE_DTYPE = {
     "when": "torchao>=0.17",
     "match": r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.view', overload='dtype'",
 }
+TWO_BASES = {"match": "AssertionError: 2 != 1", "where": "symbolic_shapes"}
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
 SYMBOLIC_SHAPE = {
     "when": "torch>=2.9",
@@ -69,7 +70,7 @@ RULES = (
     rule(
         "pytorch/pytorch#163374",
         *("tp-sp", "clip", "real"),
-        when="torch>=2.5,<2.10",
+        when="torch>=2.5,<2.12",
         match=r"step 1: the gradient of .*layernorm\.weight .* \(it is \d\d+\.\d+ times",
         about="Clipping silently leaves out the gradients of sequence-parallel norms: an in-place "
         "operation on a partial sum changes a copy.",
@@ -104,17 +105,24 @@ RULES = (
         when="torchao>=0.5,<0.13",
         match="(?s)Weights only load failed.*WeightWithDynamicFloat8CastTensor",
     ),
+    rule("pytorch/ao#652", FSDP2, "compile-step", "real", when="torch>=2.5,<2.6", **TWO_BASES),
     rule(
         "pytorch/ao#652",
         *(FSDP2, "compile-step", "uneven", "real"),
         when="torch>=2.5,<2.10",
-        match="AssertionError: 2 != 1",
-        where="symbolic_shapes",
+        **TWO_BASES,
+    ),
+    rule(
+        "pytorch/pytorch#139575",
+        *(LOW_BIT, "resume"),
+        when="torch>=2.5,<2.6",
+        match="lr was changed to a non-Tensor object",
+        where="_init_optim_state",
     ),
     rule(
         "unreported/from-local-keyword",
         *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),
-        when="torch>=2.7,<2.8",
+        when="torch>=2.7,<2.12",
         match=r"TensorVariable\(\) is not a constant",
         where="^handle_from_local$",
         about="Compiling the step of one of torchao's optimizers fails on DTensor parameters."
@@ -139,7 +147,7 @@ RULES = (
     rule(
         "unreported/dtensor-local-type-guard",
         *("float8-gather", "sr", "even onerow", "real"),
-        when="torch>=2.13",
+        when="torch>=2.12",
         match="was killed by SIGSEGV",
         where="^single_param_adam$",
         about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."

@@ -68,11 +68,11 @@ def weigh(runs: Mapping[str, Run]) -> Proof:
 
 def judged_again(record: Record, run: Run, corrections: Mapping[Marker, list[str]]) -> Record:
     """The verdict that the same outcome gets under the corrected ranges."""
-    if record.verdict not in ("passed", "fixed", *_SHOWN):
-        return record
     whens = [corrections.get((bug.id, bug.when), bug.when.split("; ")) for bug in record.bugs]
     places = [ranges.locate(map(ranges.parse, when), run.setting.versions.get) for when in whens]
-    if record.verdict in _SHOWN:
+    if record.verdict not in ("passed", "fixed", *_SHOWN):
+        verdict, each = record.verdict, [bug.verdict for bug in record.bugs]
+    elif record.verdict in _SHOWN:
         verdict, each = verdicts.on_failure([bug.verdict in _SHOWN for bug in record.bugs], places)
     else:
         each = ["fixed" if at.inside and at.certain else "passed" for at in places]
@@ -81,7 +81,8 @@ def judged_again(record: Record, run: Run, corrections: Mapping[Marker, list[str
         BugResult(bug.id, "; ".join(when), own)
         for bug, when, own in zip(record.bugs, whens, each, strict=True)
     ]
-    return dataclasses.replace(record, verdict=verdict, bugs=bugs, failure="")
+    judged = dataclasses.replace(record, verdict=verdict, bugs=bugs)
+    return judged if judged.has_failed else dataclasses.replace(judged, failure="")
 
 
 def _agrees(when: str, found: evidence.Evidence) -> bool:

@@ -154,3 +154,10 @@ def test_only_the_range_of_the_marker_in_question_is_rewritten():
     assert corrected == source.replace(b'"torch >= 0"', b'["torch<3", "torchao>=1"]')
     with pytest.raises(ValueError, match=r"write when=\['torch<3'\] there"):
         rewriting.with_ranges(b'm("a/b#1", when=RANGE)', {("a/b#1", "torch>=0"): ["torch<3"]})
+
+
+def test_a_skipped_case_gets_the_corrected_range_and_stays_skipped():
+    skipped = record("bug", "skipped", "a/b#1")
+    corrections = {("a/b#1", skipped.bugs[0].when): ["torch>=2.6"]}
+    judged = proof.judged_again(skipped, run_of(skipped), corrections)
+    assert (judged.verdict, judged.bugs[0].when) == ("skipped", "torch>=2.6")

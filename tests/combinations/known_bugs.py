@@ -122,7 +122,7 @@ RULES = (
     rule(
         "unreported/from-local-keyword",
         *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),
-        when="torch>=2.7,<2.12",
+        when="torch>=2.6,<2.12",
         match=r"TensorVariable\(\) is not a constant",
         where="^handle_from_local$",
         about="Compiling the step of one of torchao's optimizers fails on DTensor parameters."

@@ -20,7 +20,7 @@ from fixtures.training import Training, compile_with
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#108211",
-    when="torch>=2.1,<2.3",
+    when="transformers>=4.34,<4.35",
     match=r"AssertionError: torch\.float32 != torch\.bfloat16",
     where="meta_utils",
     seen_on="cpu",

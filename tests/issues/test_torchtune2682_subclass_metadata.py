@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from fixtures import models, tensor_parallel
+from fixtures import models, releases, tensor_parallel
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.precisions import BF16, FLOAT8
@@ -30,6 +30,7 @@ BUG = [
 
 
 def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
+    releases.need("convert_to_float8_training")  # without it, no control has a bug to stand beside
     model = precision.apply(models.transformer(layers=1, graph_break=graph_break))
     reference = Reference(model, precision)
     tensor_parallel.apply(model, precision, sequence=sequence)

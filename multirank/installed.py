@@ -23,6 +23,10 @@ def versions() -> dict[str, str | None]:
     return {package: version(package) for package in PACKAGES}
 
 
+def in_words() -> str:
+    return ", ".join(f"{package} {found}" for package, found in versions().items() if found)
+
+
 @functools.cache
 def torch_commit() -> str | None:
     """The git commit that torch was built from."""

@@ -50,6 +50,11 @@ def describe(requirements: Iterable[Requirement]) -> str:
     )
 
 
+def parse_described(text: str) -> list[Requirement]:
+    """The inverse of `describe`, for a range as a results file holds it."""
+    return [parse(part) for part in text.split("; ")]
+
+
 def is_empty(bounds: list[Specifier]) -> bool:
     """A range that holds anything holds one of its bounds, a version just above one, or 0."""
     candidates = [Version("0")]

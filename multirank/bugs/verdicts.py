@@ -10,6 +10,8 @@ from multirank.bugs.marker import KnownBug
 from multirank.failure import Failure
 
 FAILING = ("regressed", "changed", "new", "fixed", "error")
+SHOWN = ("known", "regressed")
+"""The verdicts in which a bug failed with its signature."""
 WORST_FIRST = (*FAILING, "known", "masked", "unconfirmed", "passed", "skipped")
 
 
@@ -47,17 +49,19 @@ def judge(
         for bug in bugs
     ]
     if failure is None:
-        verdicts = [_on_pass(bug, at, device) for bug, at in zip(bugs, positions, strict=True)]
-        verdict = min(verdicts, key=WORST_FIRST.index, default="passed")
+        verdict, verdicts = on_pass([device in bug.seen_on for bug in bugs], positions)
     else:
         verdict, verdicts = on_failure([bug.fits(failure) for bug in bugs], positions)
     return Judgement(verdict, list(zip(bugs, verdicts, strict=True)))
 
 
-def _on_pass(bug: KnownBug, at: ranges.Position, device: str) -> str:
-    if not (at.inside and at.certain):
-        return "passed"
-    return "fixed" if device in bug.seen_on else "unconfirmed"
+def on_pass(proven_here: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:
+    """The test's verdict and each marker's, from whether each range was proven on this device."""
+    verdicts = [
+        ("fixed" if proven else "unconfirmed") if at.inside and at.certain else "passed"
+        for proven, at in zip(proven_here, positions, strict=True)
+    ]
+    return min(verdicts, key=WORST_FIRST.index, default="passed"), verdicts
 
 
 def on_failure(fits: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:

@@ -36,19 +36,21 @@ def sets_file(arguments: argparse.Namespace) -> Path:
     return Path(arguments.sets or sets.default_file())
 
 
-def chosen_sets(arguments: argparse.Namespace) -> list[sets.ReleaseSet]:
-    by_name = {release.name: release for release in sets.read(sets_file(arguments))}
+def chosen_sets(
+    arguments: argparse.Namespace, every: list[sets.ReleaseSet]
+) -> list[sets.ReleaseSet]:
+    by_name = {release.name: release for release in every}
     for name in arguments.names or ():
         if name not in by_name:
             raise BadInput(f"there is no set {name!r}; there are {', '.join(by_name)}")
     return [by_name[name] for name in dict.fromkeys(arguments.names or by_name)]
 
 
-def output_folder(path: Path) -> Path:
+def output_folder(path: Path, set_by: str = "--out") -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(f"--out: {path}: {error.strerror}") from None
+        raise BadInput(f"{set_by}: {path}: {error.strerror}") from None
     return path
 
 

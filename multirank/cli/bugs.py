@@ -25,6 +25,6 @@ def main(arguments: argparse.Namespace) -> int:
         return 0
     for entry in shown:
         print(listing.as_text(entry), end="\n\n")
-    versions = ", ".join(f"{name} {found}" for name, found in installed.versions().items() if found)
-    print(f"{sum(entry.installed for entry in known)} of {len(known)} bugs are known on {versions}")
+    here = sum(entry.installed for entry in known)
+    print(f"{here} of {len(known)} bugs are known on {installed.in_words()}")
     return 0

@@ -16,7 +16,7 @@ from multirank import folders
 from multirank.cli import arguments as shared
 from multirank.corpus import proof, rewriting
 from multirank.errors import BadInput
-from multirank.releases import sweep
+from multirank.releases import sets, sweep
 from multirank.releases.environments import Store
 from multirank.results.record import Run
 
@@ -31,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     root = Path.cwd() if arguments.here else folders.clone()
     names = [_name(path, root) for path in arguments.files]
-    chosen = shared.chosen_sets(arguments)
+    chosen = shared.chosen_sets(arguments, sets.read(shared.sets_file(arguments)))
     out = shared.output_folder(arguments.out or shared.sets_file(arguments).parent)
     # Runs of a test that is refused are no evidence, so they wait in the cache.
-    drafts = shared.output_folder(folders.cache() / "proofs")
+    drafts = shared.output_folder(folders.cache() / "proofs", "MULTIRANK_CACHE")
     selection, store = [*names, *arguments.passed_on], Store(arguments.disk)
     runner = sweep.Sweep(
         drafts, store, selection, arguments.here, arguments.again, keep_others=False
@@ -62,9 +62,9 @@ def _settle(root: Path, name: str, runs: Mapping[str, Run], out: Path) -> bool:
     except ValueError as error:
         found.refusals.append(str(error))
     print(f"{'refused' if found.refusals else 'proven'}: {name}")
-    for (bug_id, when), sets in found.shown_on.items():
-        agreeing = "; ".join(found.corrections.get((bug_id, when), [when]))
-        print(f"  {bug_id} ({agreeing}) showed on {', '.join(sets)}")
+    for (bug_id, when), releases in found.shown_on.items():
+        agreeing = proof.corrected((bug_id, when), found.corrections)
+        print(f"  {bug_id} ({agreeing}) showed on {', '.join(releases)}")
     for refusal in found.refusals:
         print(f"  {refusal}")
     if found.refusals:

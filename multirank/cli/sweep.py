@@ -29,14 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    chosen, out = shared.chosen_sets(arguments), shared.output_folder(arguments.out)
+    every = sets.read(shared.sets_file(arguments))
+    chosen, out = shared.chosen_sets(arguments, every), shared.output_folder(arguments.out)
     sweep = Sweep(out, Store(arguments.disk), arguments.passed_on, arguments.here, arguments.again)
     runs, all_ran = sweep.run_all(chosen)
     failed = [(name, r) for name, run in runs.items() for r in run.records.values() if r.has_failed]
     for name, record in failed:
         print(f"{name}: {record.verdict} {text.line(record.id)}: {text.line(record.signature)}")
     # A range must also agree with the sets that were not run this time.
-    others = [r for r in sets.read(shared.sets_file(arguments)) if r.name not in runs]
+    others = [r for r in every if r.name not in runs]
     earlier = {r.name: file.read(path) for r in others if (path := sweep.results_of(r)).exists()}
     for disagreement in evidence.disagreements(earlier | runs):
         print(disagreement)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from multirank.bugs import ranges, verdicts
+from multirank.bugs.verdicts import SHOWN
 from multirank.releases import evidence
 from multirank.results import text
 from multirank.results.record import BugResult, Record, Run
@@ -15,7 +16,6 @@ Marker = tuple[str, str]
 """A bug's id, and the range that the marker had during the runs."""
 
 _UNEXPLAINED = ("new", "changed", "error")
-_SHOWN = ("known", "regressed")
 
 
 @dataclass
@@ -66,19 +66,24 @@ def weigh(runs: Mapping[str, Run]) -> Proof:
     return proof
 
 
+def corrected(marker: Marker, corrections: Mapping[Marker, list[str]]) -> str:
+    if marker not in corrections:
+        return marker[1]
+    return ranges.describe(map(ranges.parse, corrections[marker]))
+
+
 def judged_again(record: Record, run: Run, corrections: Mapping[Marker, list[str]]) -> Record:
     """The verdict that the same outcome gets under the corrected ranges."""
-    whens = [corrections.get((bug.id, bug.when), bug.when.split("; ")) for bug in record.bugs]
-    places = [ranges.locate(map(ranges.parse, when), run.setting.versions.get) for when in whens]
-    if record.verdict not in ("passed", "fixed", *_SHOWN):
+    whens = [corrected((bug.id, bug.when), corrections) for bug in record.bugs]
+    places = [ranges.locate(ranges.parse_described(w), run.setting.versions.get) for w in whens]
+    if record.verdict not in ("passed", "fixed", *SHOWN):
         verdict, each = record.verdict, [bug.verdict for bug in record.bugs]
-    elif record.verdict in _SHOWN:
-        verdict, each = verdicts.on_failure([bug.verdict in _SHOWN for bug in record.bugs], places)
+    elif record.verdict in SHOWN:
+        verdict, each = verdicts.on_failure([bug.verdict in SHOWN for bug in record.bugs], places)
     else:
-        each = ["fixed" if at.inside and at.certain else "passed" for at in places]
-        verdict = "fixed" if "fixed" in each else "passed"
+        verdict, each = verdicts.on_pass([True] * len(places), places)
     bugs = [
-        BugResult(bug.id, "; ".join(when), own)
+        BugResult(bug.id, when, own)
         for bug, when, own in zip(record.bugs, whens, each, strict=True)
     ]
     judged = dataclasses.replace(record, verdict=verdict, bugs=bugs)
@@ -87,7 +92,7 @@ def judged_again(record: Record, run: Run, corrections: Mapping[Marker, list[str
 
 def _agrees(when: str, found: evidence.Evidence) -> bool:
     """A range that starts at 0 is the skeleton's, and claims releases that were never run."""
-    parsed = [ranges.parse(part) for part in when.split("; ")]
+    parsed = ranges.parse_described(when)
     if any(bound.version == "0" for requirement in parsed for bound in requirement.specifier):
         return False
     return all(

@@ -88,7 +88,7 @@ def _first_call(test: Callable[..., object], **arguments: Any) -> _FirstCall:
 
 
 def _readme(item: pytest.Item, ranks: int) -> str:
-    versions = ", ".join(f"{name} {v}" for name, v in installed.versions().items() if v)
+    versions = installed.in_words()
     text = _README.format(name=item.name, ranks=ranks, versions=versions)
     for bug in collection.bugs_of(item):
         where = marker.link(bug.id) if marker.REPORTED.fullmatch(bug.id) else bug.id

@@ -11,11 +11,10 @@ from packaging.version import Version
 
 from multirank import installed
 from multirank.bugs import ranges
+from multirank.bugs.verdicts import SHOWN
 from multirank.results.record import Run
 
 Versions = Mapping[str, "str | None"]
-
-_SHOWN = ("known", "regressed")
 
 
 @dataclass
@@ -31,9 +30,9 @@ def gather(runs: Mapping[str, Run]) -> dict[tuple[str, str], Evidence]:
     found: dict[tuple[str, str], Evidence] = defaultdict(Evidence)
     for name, run in runs.items():
         for record in run.records.values():
-            shown = {bug.id for bug in record.bugs if bug.verdict in _SHOWN}
+            shown = {bug.id for bug in record.bugs if bug.verdict in SHOWN}
             for bug in record.bugs:
-                if bug.verdict in _SHOWN:
+                if bug.verdict in SHOWN:
                     found[bug.id, bug.when].shown[name] = run.setting.versions
                 elif record.verdict in ("passed", "fixed") or bug.id in shown:  # in other words
                     found[bug.id, bug.when].absent[name] = run.setting.versions
@@ -62,7 +61,7 @@ def _advice(evidence: Evidence, when: str) -> str:
 
 
 def packages_of(when: str) -> list[str]:
-    return [ranges.parse(text).name for text in when.split("; ")]
+    return [requirement.name for requirement in ranges.parse_described(when)]
 
 
 def propose(evidence: Evidence, preferred: Sequence[str] = ()) -> list[str] | None:

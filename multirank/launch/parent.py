@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from multirank.launch import channel, output, preload, processes, rank
+from multirank.launch import channel, frames, output, preload, processes, rank
 from multirank.launch.channel import JobFolder, Message
 
 HEARTBEAT = 1.0
@@ -87,7 +87,8 @@ class Parent:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (*self._wake_on, self._signalled):
                     os.close(descriptor)
-                rank.Rank(self._folder, self._call, self._index).run(self._preloaded.variables)
+                child = rank.Rank(self._folder, self._call, self._index)
+                frames.call_with_room(lambda: child.run(self._preloaded.variables))
             finally:
                 os._exit(1)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from fixtures import optimizers, precisions, resuming, shards
+from fixtures import measure, optimizers, precisions, resuming, shards
 from fixtures.gaps import Gap, Mismatch, Run, assert_matches_reference
 from fixtures.grid import build, cells
 from fixtures.grid.axes import AXES
@@ -78,7 +78,7 @@ def rounds_to_nearest(training):
     training.stepper.bf16_stochastic_round = False
 
 
-def with_fault(fault, cell, folder):
+def with_fault(fault, cell, folder, seed=0):
     prepare = build.prepare
 
     def prepare_with_fault(*args):
@@ -87,7 +87,7 @@ def with_fault(fault, cell, folder):
         return training
 
     build.prepare = prepare_with_fault
-    return build.train(cell, folder)
+    return build.train(cell, folder, seed)
 
 
 def cell_with(*values):
@@ -129,6 +129,25 @@ def test_a_planted_fault_is_caught_and_named(torchrun, tmp_path, fault, message,
 def test_a_fault_of_one_feature_is_caught(torchrun, tmp_path, fault, values, message):
     with pytest.raises(Mismatch, match=message):
         assert_matches_reference(torchrun(with_fault, fault, cell_with(*values), tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_five_percent_shows_through_the_noise_of_a_split_matmul(torchrun, tmp_path, seed):
+    """TP rounds partial sums, which flips float8 codes: the noisiest of the cells."""
+    cell = cell_with("tp", "float8")
+    runs = torchrun(with_fault, five_percent_too_large, cell, tmp_path, seed)
+    with pytest.raises(Mismatch, match=rf"step 1: the gradient scale of {LAYER} .*; 1 off"):
+        assert_matches_reference(runs)
+
+
+def test_noise_on_both_sides_is_no_wrong_scale():
+    generator = torch.Generator().manual_seed(0)
+    exact, ours, theirs = torch.randn(3, 128, 128, generator=generator)
+    exact[5] = ours[5] = theirs[5] = 0
+    found, expected = exact + ours * 0.15, exact + theirs * 0.15
+    assert measure.scale(found, expected) < 0.985
+    for factor in (1, 1.05, 0.5):
+        assert measure.balanced_scale(found * factor, expected) == pytest.approx(factor, abs=0.005)
 
 
 def switched_off(feature, cell, folder):

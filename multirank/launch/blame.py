@@ -72,9 +72,11 @@ class RankState:
 
 
 def is_settled(ranks: Sequence[RankState], is_script: bool) -> bool:
-    """Whether waiting longer could not change who is blamed."""
+    """Whether waiting longer could not change who is blamed. A skip settles nothing."""
     troubled = [rank for rank in ranks if rank.is_in_trouble(is_script)]
-    return all(rank.is_over for rank in troubled) and not all(r.is_bystander for r in troubled)
+    return all(rank.is_over for rank in troubled) and not all(
+        rank.is_bystander or rank.saw("gave_up") for rank in troubled
+    )
 
 
 def first_failure(ranks: Sequence[RankState], is_script: bool) -> BaseException:

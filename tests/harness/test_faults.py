@@ -158,9 +158,28 @@ def test_a_flood_of_output_keeps_its_head_and_tail(either, request):
     assert len(text) < output.LIMIT + 100
 
 
+@pytest.mark.slow  # the rank that waits for the other is given its time to fail
 def test_a_skip_on_one_rank_skips_the_test(either):
     with pytest.raises(pytest.skip.Exception, match="no such kernel"):
         either(on_rank_one, lambda: pytest.skip("no such kernel"))
+
+
+def test_a_skip_on_every_rank_waits_for_nothing(warm, monkeypatch):
+    monkeypatch.setattr("multirank.launch.call.GRACE", 3600)
+    with pytest.raises(pytest.skip.Exception, match="no such kernel"):
+        warm(lambda: pytest.skip("no such kernel"))
+
+
+@pytest.mark.parametrize("give_up", [pytest.skip, pytest.xfail], ids=["skip", "xfail"])
+def test_a_skip_does_not_hide_a_failure_that_comes_a_moment_later(warm, give_up):
+    def body():
+        if os.environ["RANK"] == "0":
+            give_up("no such kernel")
+        time.sleep(0.3)
+        raise ValueError("the real failure")
+
+    with pytest.raises(BaseException, match="rank 1 failed: ValueError: the real failure"):
+        warm(body)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 """Make the matrix of bugs and combinations by release, from results files.
 
 The page is self-contained HTML; an output whose name ends in .md gets Markdown instead, and one
-that ends in .json gets each test's duration, as pytest-split reads them.
-Exit status: 0, or 2 for bad input.
+that ends in .json gets each test's duration, as pytest-split reads them. The output is replaced
+whole or not at all, and never if it is a results file.
+Exit status: 0, or 2 for bad input or an output that cannot be written.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import errno
 import json
+import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,15 +34,46 @@ def main(arguments: argparse.Namespace) -> int:
     render = {".html": page.render, ".md": markdown.the_matrix, ".json": _durations}
     if output.suffix.lower() not in render:
         raise BadInput(f"-o {output}: the name must end in one of {', '.join(render)}")
-    runs = matrix.in_order(map(file.read, arguments.files))
-    text = render[output.suffix.lower()](runs)
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
+        _refuse_results(output, arguments.files)
+        runs = matrix.in_order(map(file.read, arguments.files))
+        _replace(Path(os.path.realpath(output)), render[output.suffix.lower()](runs))
     except OSError as error:
-        raise BadInput(f"-o {output}: {error.strerror}") from None
+        raise BadInput(f"-o {output}: {error.strerror}; nothing was replaced") from None
     print(f"{output}: {len(runs)} runs")
     return 0
+
+
+def _refuse_results(output: Path, inputs: Sequence[Path]) -> None:
+    """`-o *.json` names a results file that is not among the inputs, so content counts too."""
+    if not output.is_file():
+        return
+    if any(path.exists() and path.samefile(output) for path in inputs):
+        raise BadInput(f"-o {output}: it is one of the files to read: choose another name")
+    with output.open("rb") as old:
+        is_results = file.FORMAT.encode() in old.read(100)  # even one that was cut short
+    with contextlib.suppress(file.BadResults):
+        is_results = is_results or bool(file.read(output))
+    if is_results:
+        raise BadInput(f"-o {output}: it is a results file: choose another name")
+
+
+def _replace(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, and stays
+        path.write_text(text, encoding="utf-8")
+        return
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    with contextlib.suppress(FileExistsError):  # a file in a folder's place: the write says so
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".multirank-{os.getpid()}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _durations(runs: Sequence[Run]) -> str:

@@ -1,7 +1,13 @@
 """`multirank report`, and results as Markdown."""
 
+import gzip
 import json
+import os
+import resource
+import subprocess
+import sys
 
+import pytest
 from support import record, run_of, saved
 
 from multirank import cli
@@ -34,3 +40,74 @@ def test_the_markdown_matrix_and_durations(tmp_path):
     assert cli.main(["report", *runs[1:], "-o", str(tmp_path / "d.json")]) == 0
     assert json.loads((tmp_path / "d.json").read_text()) == {"t": 2.5}
     assert cli.main(["report", *runs, "-o", runs[0]]) == 2
+
+
+@pytest.mark.parametrize("suffix", [".json", ".md", ".html"])
+@pytest.mark.parametrize("link", [None, os.symlink, os.link], ids=["itself", "soft", "hard"])
+def test_an_input_is_never_the_output(tmp_path, capsys, link, suffix):
+    source = output = tmp_path / f"x{suffix}"
+    saved(source, run_of(record("t")))
+    before = source.read_bytes()
+    if link:
+        link(source, output := tmp_path / f"y{suffix}")
+    assert cli.main(["report", str(source), "-o", str(output)]) == 2
+    assert "it is one of the files to read" in capsys.readouterr().err
+    assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("change", [bytes, gzip.compress, lambda data: data[:-9]])
+def test_nor_is_any_other_results_file(tmp_path, capsys, change):
+    source, other = tmp_path / "a.json", tmp_path / "b.json"
+    saved(source, run_of(record("t")))
+    other.write_bytes(before := change(source.read_bytes()))
+    assert cli.main(["report", "-o", str(other), str(source)]) == 2
+    assert "it is a results file" in capsys.readouterr().err
+    assert other.read_bytes() == before
+
+
+def test_a_write_that_fails_halfway_keeps_the_old_page(tmp_path):
+    saved(tmp_path / "a", run_of(record("t")))
+    (tmp_path / "matrix.html").write_text("old")
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "multirank", "report", "a"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+    )
+    assert done.stderr == "multirank: -o matrix.html: File too large; nothing was replaced\n"
+    assert done.returncode == 2
+    assert (tmp_path / "matrix.html").read_text() == "old"
+    assert sorted(os.listdir(tmp_path)) == ["a", "matrix.html"]
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [("a/m.md", "Not a directory"), ("folder.md", "Is a directory")],
+)
+def test_an_output_that_cannot_be_written_gets_a_sentence(tmp_path, capsys, output, cause):
+    source = saved(tmp_path / "a", run_of(record("t")))
+    (tmp_path / "folder.md").mkdir()
+    assert cli.main(["report", source, "-o", str(tmp_path / output)]) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+@pytest.mark.parametrize(("locked", "mode"), [(".", 0o500), ("m.md", 0o400)])
+def test_so_does_one_without_permission(tmp_path, capsys, locked, mode):
+    source = saved(tmp_path / "a", run_of(record("t")))
+    (tmp_path / "m.md").write_text("old")
+    (tmp_path / locked).chmod(mode)
+    assert cli.main(["report", source, "-o", str(tmp_path / "m.md")]) == 2
+    assert "Permission denied" in capsys.readouterr().err
+    assert (tmp_path / "m.md").read_text() == "old"
+
+
+def test_a_replaced_output_keeps_its_link_and_its_mode(tmp_path):
+    source = saved(tmp_path / "a", run_of(record("t", duration=1.5)))
+    (tmp_path / "real.json").write_text("{}")
+    (tmp_path / "real.json").chmod(0o640)
+    (tmp_path / "link.json").symlink_to("real.json")
+    assert cli.main(["report", source, "-o", str(tmp_path / "link.json")]) == 0
+    assert json.loads((tmp_path / "real.json").read_text()) == {"t": 1.5}
+    assert (tmp_path / "real.json").stat().st_mode & 0o777 == 0o640

@@ -5,31 +5,25 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from multirank.bugs import ranges, signature
+from multirank.bugs import facts, patterns, ranges, signature
+from multirank.bugs.facts import Facts
 from multirank.failure import Failure
 
 DEVICES = ("cpu", "cuda")
 HELP = (
     "known_bug(id, when=, match=None, mismatch=None, where=None, device=None, seen_on=None, "
-    "about=''): the test fails with this signature on these versions, and any other outcome is a "
-    "failure"
+    "about='', needs='', provided='', upstream=None, in_logs=None): the test fails with this "
+    "signature on these versions, and any other outcome is a failure"
 )
 
 REPORTED = re.compile(r"(?P<repo>[A-Za-z0-9][\w.-]*/[\w.-]+)#(?P<number>[1-9][0-9]*)")
 _UNREPORTED = re.compile(r"unreported/[a-z0-9]+(-[a-z0-9]+)*")
-# A pattern that fits all of these would fit any failure.
-_UNRELATED_ERRORS = (
-    "ZeroDivisionError: division by zero",
-    "KeyError: 'weight'",
-    "OSError: [Errno 28] No space left on device",
-)
-_UNRELATED_PLACES = ("/home/a/train.py", "/usr/lib/python3/json/decoder.py", "/opt/x/_io.py")
 
 
 @dataclass(frozen=True)
@@ -43,6 +37,7 @@ class KnownBug:
     about: str = ""
     """For the catalogue, where no test file is about this bug."""
     mismatch: signature.Signature | None = None
+    facts: Facts = field(default_factory=Facts)
 
     @property
     def range(self) -> str:
@@ -84,6 +79,10 @@ def _known_bug(
     device: object = None,
     seen_on: object = None,
     about: object = "",
+    needs: object = "",
+    provided: object = "",
+    upstream: object = None,
+    in_logs: object = None,
 ) -> KnownBug:
     if not isinstance(id, str) or not (REPORTED.fullmatch(id) or _UNREPORTED.fullmatch(id)):
         raise ValueError(f"the id {id!r} is neither 'owner/repo#N' nor 'unreported/short-name'")
@@ -101,12 +100,13 @@ def _known_bug(
     return KnownBug(
         id=id,
         when=_requirements(when),
-        match=None if match is None else _pattern("match", match, _UNRELATED_ERRORS),
-        where=None if where is None else _pattern("where", where, _UNRELATED_PLACES),
+        match=None if match is None else patterns.of_error("match", match),
+        where=None if where is None else patterns.of_place("where", where),
         device=None if device is None else str(device),
         seen_on=proven,
         about=about,
         mismatch=None if mismatch is None else signature.parse(mismatch),
+        facts=facts.parse(needs, provided, upstream, in_logs),
     )
 
 
@@ -129,17 +129,3 @@ def _strings(name: str, value: object, *, may_be_empty: bool = False) -> tuple[s
     if not values and not may_be_empty:
         raise ValueError(f"{name} is empty")
     return tuple(values)
-
-
-def _pattern(name: str, value: object, unrelated: Sequence[str]) -> re.Pattern[str]:
-    if not isinstance(value, str | re.Pattern):
-        raise ValueError(f"{name} must be a regular expression, not {value!r}")
-    try:
-        pattern = re.compile(value)
-    except re.error as error:
-        raise ValueError(f"{name}={value!r} is not a regular expression: {error}") from None
-    if not isinstance(pattern.pattern, str):
-        raise ValueError(f"{name} must be text, not bytes")
-    if pattern.search("") or all(map(pattern.search, unrelated)):
-        raise ValueError(f"{name}={value!r} matches anything, so it would hide the next bug")
-    return pattern

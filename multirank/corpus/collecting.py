@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import pytest
 
-from multirank import installed
-from multirank.bugs import ranges
+from multirank.bugs import facts
 from multirank.bugs.marker import KnownBug
-from multirank.corpus import entries
+from multirank.corpus import building, catalogue, entries
 from multirank.corpus.entries import Entry
 from multirank.session import collection
 
@@ -29,34 +26,40 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
     """-k chooses the bugs, but each is described from all of its tests."""
-    marked = defaultdict(list)
+    marked, unmarked = defaultdict(list), {}
     for item in items:
         for bug in collection.bugs_of(item):
             marked[bug.id].append((item, bug))
     yield
+    for item in items:
+        if declared := getattr(getattr(item, "module", None), "WITHOUT_RANGE", None):
+            unmarked[declared["id"]] = _unmarked_entry(item, **declared)
     chosen = {bug.id for item in items for bug in collection.bugs_of(item)}
-    found = [dataclasses.asdict(_entry(bug_id, marked[bug_id])) for bug_id in chosen]
-    config.option.multirank_catalogue.write_text(json.dumps(found))
+    found = unmarked | {bug_id: _entry(bug_id, marked[bug_id]) for bug_id in chosen}
+    stored = catalogue.as_stored(sorted(found.values(), key=entries.order))
+    config.option.multirank_catalogue.write_text(stored)
 
 
 def _entry(bug_id: str, marked: Marked) -> Entry:
     own = [(item, text) for item, bug in marked if (text := _about(item, bug))]
     item, about = own[0] if own else (marked[0][0], "")
-    bugs = [bug for _, bug in marked]
-    shown_by = [it for it, _ in own if it.path == item.path] or [it for it, _ in marked]
-    features = (word for it in shown_by for word in collection.features_of(it))
-    return Entry(
-        bug_id,
-        *entries.description(about),
-        file=item.nodeid.partition("::")[0],
-        features=sorted(set(features) - {"eager"}),
-        ranges=sorted({bug.range for bug in bugs}),
-        fixed_in=entries.fixed_in(bugs),
-        installed=any(ranges.locate(bug.when, installed.version).inside for bug in bugs),
-        proven=any(bug.seen_on for bug in bugs),
-    )
+    return building.entry(bug_id, about, _file(item), [bug for _, bug in marked])
+
+
+def _unmarked_entry(item: pytest.Item, id: str, **declared: object) -> Entry:
+    try:
+        return building.entry(id, _docstring(item), _file(item), [], facts.parse(**declared))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{_file(item)}: WITHOUT_RANGE: {error}") from None
 
 
 def _about(item: pytest.Item, bug: KnownBug) -> str:
-    docstring = getattr(item, "module", None).__doc__ or ""
-    return bug.about or (docstring if entries.is_about(docstring, bug.id) else "")
+    return bug.about or (_docstring(item) if entries.is_about(_docstring(item), bug.id) else "")
+
+
+def _docstring(item: pytest.Item) -> str:
+    return getattr(item, "module", None).__doc__ or ""
+
+
+def _file(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[0]

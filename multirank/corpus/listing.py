@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from multirank import suite_run
-from multirank.corpus import entries
-from multirank.corpus.entries import Entry
+from multirank import folders, suite_run
+from multirank.corpus import catalogue
+from multirank.corpus.entries import Entry, Way
 
 _UNPROVEN = "not yet proven"
 _HEAD = """# The catalogue
@@ -18,7 +17,7 @@ _HEAD = """# The catalogue
 Every bug that the suite knows, from `multirank bugs --all --markdown`. Without those options it
 lists the bugs of the installed versions. [The reports](reports.md) says how a range is proven.
 
-| report | what breaks | features | range | first fixed | workaround |
+| report | what breaks | needs | range | first fixed | workaround |
 | --- | --- | --- | --- | --- | --- |
 """
 
@@ -28,7 +27,15 @@ def read(pytest_args: Sequence[str]) -> list[Entry]:
         path = Path(folder, "catalogue.json")
         options = ["--collect-only", f"--multirank-catalogue={path}", *pytest_args]
         suite_run.quietly("multirank.corpus.collecting", options)
-        return sorted((Entry(**data) for data in json.loads(path.read_text())), key=entries.order)
+        return catalogue.read(path)
+
+
+def update() -> None:
+    """Writes the two files that are made from the markers."""
+    page, found = folders.clone() / "docs" / "catalogue.md", read([])
+    catalogue.path().write_text(catalogue.as_stored(found), "utf-8")
+    page.write_text(as_markdown(found) + "\n", "utf-8")
+    catalogue.load.cache_clear()
 
 
 def as_text(entry: Entry) -> str:
@@ -51,7 +58,7 @@ def as_markdown(found: Sequence[Entry]) -> str:
         (
             f"[{entry.id}]({entry.link.removeprefix('docs/')})",
             f"{entry.breaks} ([test](../{entry.file}))",
-            ", ".join(entry.features),
+            " or ".join(dict.fromkeys(map(_needs, entry.ways))),
             " or ".join(f"`{text}`" for text in entry.ranges)
             + ("" if entry.proven else f", {_UNPROVEN}"),
             _first_fixed(entry),
@@ -65,3 +72,8 @@ def as_markdown(found: Sequence[Entry]) -> str:
 
 def _first_fixed(entry: Entry) -> str:
     return " or ".join(entry.fixed_in) or "none yet"
+
+
+def _needs(way: Way) -> str:
+    words = " ".join("|".join(either) for either in way.needs)
+    return ", ".join(filter(None, [words and f"`{words}`", way.provided]))

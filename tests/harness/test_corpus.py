@@ -10,6 +10,7 @@ from support import nightly, record, run_of
 from multirank import cli, folders, installed, suite_run
 from multirank.bugs import marker
 from multirank.corpus import entries, listing, proof, rewriting, skeleton
+from multirank.corpus.catalogue import load
 from multirank.results import file
 
 ROOT = folders.suite()
@@ -21,15 +22,15 @@ def catalogue():
 
 
 def test_the_catalogue_in_the_docs_is_current(catalogue):
-    command = "multirank bugs --all --markdown > docs/catalogue.md"
+    command = "multirank bugs --update"
     page = (ROOT / "docs" / "catalogue.md").read_text()
-    assert page == listing.as_markdown(catalogue) + "\n", f"run {command}"
+    assert page == listing.as_markdown(list(load().values())) + "\n", f"run {command}"
     assert [entry.id for entry in catalogue if not entry.breaks] == []
 
 
 def test_the_stored_runs_prove_every_report_as_its_markers_stand(catalogue):
     runs = {path.stem: file.read(path) for path in (ROOT / "releases").glob("*.jsonl")}
-    ranges, shown = {entry.id: entry.ranges for entry in catalogue}, set()
+    ranges, shown = {entry.id: entry.marked for entry in catalogue}, set()
     for path in (ROOT / "tests" / "issues").glob("test_*.py"):
         found = proof.weigh(proof.of_file(runs, f"tests/issues/{path.name}"))
         assert (found.refusals, found.corrections) == ([], {}), f"run multirank prove {path}"
@@ -42,7 +43,7 @@ def test_bugs_lists_those_of_the_installed_versions_that_the_words_select(catalo
     assert cli.main(["bugs", "-k", "ddp and not float8"]) == 0
     *listed, total = capsys.readouterr().out.split("\n\n")
     names = {text.split()[0] for text in listed}
-    assert names <= {entry.id for entry in catalogue if entry.installed}
+    assert names <= {entry.id for entry in catalogue if entry.ways_on(installed.version)}
     assert "meta-pytorch/torchtune#2682" not in names
     assert "issues/143580\n  DDP with `static_graph` fails" in "".join(listed)
     assert all("\n  workaround: " in text and "\n  first fixed: " in text for text in listed)

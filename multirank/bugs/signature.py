@@ -24,24 +24,23 @@ class Signature:
     tensor: str | None = None
     """A regular expression for the whole name."""
     problem: str = ""
-    size: Bounds | None = None
+    size: Bounds | Callable[[int], Bounds] | None = None
     factor: Bounds | Callable[[int], Bounds] | None = None
-    """A function takes the number of ranks."""
+    """For both, a function takes the number of ranks."""
     count: int | None = None
     """Of the tensors that are off in this way, in that step."""
 
     def fits(self, mismatch: Mapping[str, Any]) -> bool:
         first = mismatch["findings"][0]
         alike = {f["tensor"] for f in mismatch["findings"] if f["kind"] == first["kind"]}
-        factor = self.factor(mismatch["ranks"]) if callable(self.factor) else self.factor
         return (
             (first["kind"], first["problem"]) == (self.kind, self.problem)
             and (bool(self.problem) or math.isfinite(first["size"]))
             and self.step in (None, first["step"])
             and self.count in (None, len(alike))
             and (self.tensor is None or re.fullmatch(self.tensor, first["tensor"]) is not None)
-            and _is_within(first["size"], self.size)
-            and _is_within(first["factor"], factor)
+            and _is_within(first["size"], _on(mismatch["ranks"], self.size))
+            and _is_within(first["factor"], _on(mismatch["ranks"], self.factor))
         )
 
     def __str__(self) -> str:
@@ -57,15 +56,14 @@ def parse(value: object) -> Signature:
         others = ", ".join(names[1:])
         raise ValueError(f"mismatch must be a dict of kind and any of {others}, not {value!r}")
     found = Signature(**value)
-    factor = found.factor(2) if callable(found.factor) else found.factor
     demands = {
         "kind": (found.kind in _KINDS, f"one of {', '.join(_KINDS)}"),
         "problem": (found.problem in _PROBLEMS, "'missing' or 'unexpected'"),
         "step": (_is_count(found.step), "a whole number from 1"),
         "count": (_is_count(found.count), "a whole number from 1"),
         "tensor": (_is_pattern(found.tensor), "a regular expression"),
-        "size": (_is_bounds(found.size), "a pair of numbers, the lower first"),
-        "factor": (_is_bounds(factor), "a pair of numbers, the lower first"),
+        "size": (_is_bounds(_on(2, found.size)), "a pair of numbers, the lower first"),
+        "factor": (_is_bounds(_on(2, found.factor)), "a pair of numbers, the lower first"),
     }
     for name, (holds, wanted) in demands.items():
         if not holds:
@@ -73,6 +71,10 @@ def parse(value: object) -> Signature:
     if len(value) == 1:
         raise ValueError("mismatch names only a kind, so it would hide the next bug of that kind")
     return found
+
+
+def _on(ranks: int, bounds: Bounds | Callable[[int], Bounds] | None) -> Bounds | None:
+    return bounds(ranks) if callable(bounds) else bounds
 
 
 def _is_within(value: float | None, bounds: Bounds | None) -> bool:

@@ -23,8 +23,10 @@ from multirank.oracle.checked import Checked
 
 T = TypeVar("T")
 
-LAUNCHES = pytest.StashKey[list[dict[str, str]]]()
-"""The device, backend and launch mode of each call that a test has made."""
+LAUNCHES = pytest.StashKey[list[dict[str, Any]]]()
+"""Where and how each call of a test ran, by the names that its record has for that."""
+GAPS = pytest.StashKey[dict[str, list[float]]]()
+"""What a test wants kept as the `gaps` of its record."""
 
 
 class Torchrun:
@@ -135,7 +137,13 @@ class Torchrun:
             raise BadCall(f"timeout must be a positive number of seconds, not {timeout!r}")
         launched = self._launcher.launch(Request(nproc, seconds, call, spec, self._logs()))
         self._launches.append(
-            {"device": launched.device, "backend": launched.backend, "launch": launched.mode}
+            {
+                "device": launched.device,
+                "backend": launched.backend,
+                "launch": launched.mode,
+                "shared_gpus": False,
+                "standins": [],
+            }
         )
         for rank, stream, text in launched.outcome.printed:
             self._show(rank, stream, text)

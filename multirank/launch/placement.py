@@ -61,6 +61,10 @@ def usual(settings: Settings) -> tuple[str, str]:
     return "cpu", f"cpu with gloo ({listed}{narrower})"
 
 
+def usual_backend(settings: Settings) -> str:
+    return "nccl" if usual(settings)[0] == "cuda" else "gloo"
+
+
 def workers_that_fit(settings: Settings) -> int:
     """How many tests can run at once, for `-n auto`."""
     on_cuda = usual(settings)[0] == "cuda"

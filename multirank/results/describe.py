@@ -18,7 +18,7 @@ def this_run(settings: Settings) -> Setting:
         started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         versions=installed.versions() | ours,
         device=device,
-        backend="nccl" if device == "cuda" else "gloo",
+        backend=placement.usual_backend(settings),
         torch_commit=installed.torch_commit(),
         machine=f"{platform.system()} {platform.machine()}",
         cores=hardware.cores(),

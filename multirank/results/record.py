@@ -15,6 +15,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "str": (str,),
     "str | None": (str, type(None)),
     "int": (int,),
+    "bool": (bool,),
     "float": (int, float),
 }
 
@@ -40,6 +41,10 @@ class Record:
     failure: str = ""
     skip_reason: str = ""
     rerun: str = ""
+    shared_gpus: bool = False
+    standins: list[str] = field(default_factory=list)
+    gaps: dict[str, list[float]] = field(default_factory=dict)
+    """For each kind of comparison, the gap that came nearest to its tolerance, and that."""
 
     @property
     def has_failed(self) -> bool:

@@ -13,7 +13,7 @@ from multirank import folders, installed
 from multirank.bugs import verdicts
 from multirank.failure import Failure
 from multirank.launch import output, placement
-from multirank.launch.fixture import LAUNCHES
+from multirank.launch.fixture import GAPS, LAUNCHES
 from multirank.launch.launcher import Launcher
 from multirank.launch.settings import Settings
 from multirank.results.record import BugResult, Record
@@ -35,13 +35,17 @@ def apply(
         return
     launches = item.stash.get(LAUNCHES, [])
     # The last call is the one that failed, if any did.
-    place = launches[-1] if launches else {"device": placement.usual(launcher.settings)[0]}
+    usual: dict[str, Any] = {"device": placement.usual(launcher.settings)[0]}
+    place = launches[-1] if launches else usual
     record = plain_record(report)
     record = dataclasses.replace(
         record,
         device=place["device"],
         backend=place.get("backend"),
         launch=place.get("launch"),
+        shared_gpus=any(launch["shared_gpus"] for launch in launches),
+        standins=sorted({name for launch in launches for name in launch["standins"]}),
+        gaps=item.stash.get(GAPS, {}),
         features=collection.features_of(item),
         rerun=_rerun(item, place["device"], launcher.settings),
     )

@@ -31,14 +31,22 @@ def header(settings: Settings) -> list[str]:
 
 
 def closing(records: Sequence[Record], notes: Iterable[str]) -> list[str]:
-    places = Counter(f"{r.device} with {r.backend}, {r.launch}" for r in records if r.backend)
+    ran = [record for record in records if record.backend and record.verdict != "skipped"]
+    places = Counter(map(_place, ran))
+    standins = sorted({name for record in ran for name in record.standins})
     skips = Counter(r.skip_reason for r in records if r.verdict == "skipped")
     return [
         *_bugs(records),
         *(f"{_tests(count)} ran on {place}" for place, count in places.most_common()),
+        *([f"stand-ins for a GPU or NCCL: {'; '.join(standins)}"] if standins else []),
         *(f"{count} skipped: {text.line(reason)}" for reason, count in skips.most_common()),
         *notes,
     ]
+
+
+def _place(record: Record) -> str:
+    shared = ", ranks sharing GPUs" if record.shared_gpus else ""
+    return f"{record.device} with {record.backend}{shared}, {record.launch}"
 
 
 def _bugs(records: Sequence[Record]) -> list[str]:

@@ -119,12 +119,13 @@ RULES = (
         "|redistribute_fn_with_prim_types.*MaskPartial",
         about="Compiling a whole model under FSDP2 with TP fails in the sharded embedding.",
     ),
+    # A kernel is given a null pointer. CUDA's words for that come later, and have not been seen.
     rule(
         "unreported/dtensor-local-type-guard",
         *("float8-gather", "sr", "even onerow", "real"),
         when="torch>=2.12",
-        match="was killed by SIGSEGV",
-        where="^single_param_adam$",
+        match=r"(?s)was killed by SIGSEGV.*in single_param_adam"
+        "|CUDA.*an illegal memory access was encountered",
         about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."
         "\n\nWorkaround: turn `enable_fsdp_float8_all_gather` off.",
     ),

@@ -11,8 +11,9 @@ Workaround: call `precompute_float8_dynamic_scale_for_fsdp` before each forward.
 from functools import partial
 
 import pytest
+import torch.distributed as dist
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -22,8 +23,8 @@ BUG = bugs.SCALE_OVER_REPLICAS
 
 
 def train(precision):
-    wrap = partial(parallel.fsdp2, over=parallel.mesh(replicate=1, shard=2))
-    return Training.of(models.linears(32, 32), wrap, precision).run()
+    wrap = partial(parallel.fsdp2, over=parallel.mesh(replicate=1, shard=dist.get_world_size()))
+    return Training.of(models.linears(32, widths.for_each_rank(16)), wrap, precision).run()
 
 
 @pytest.mark.parametrize(
@@ -34,4 +35,4 @@ def train(precision):
     ],
 )
 def test_mesh_of_two_dimensions(torchrun, precision):
-    assert_matches_reference(torchrun(train, precision))
+    assert_matches_reference(torchrun(train, precision, nproc=torchrun.nproc))

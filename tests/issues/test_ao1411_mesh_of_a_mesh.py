@@ -8,8 +8,9 @@ Workaround: make a mesh of just those two dimensions.
 """
 
 import pytest
+import torch.distributed as dist
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -26,10 +27,10 @@ EARLIER = bugs.SCALE_OVER_REPLICAS
 
 def train(precision):
     def wrap(model):
-        whole = parallel.mesh(replicate=1, shard=2, tensor=1)
+        whole = parallel.mesh(replicate=1, shard=dist.get_world_size(), tensor=1)
         return parallel.fsdp2(model, over=whole["replicate", "shard"])
 
-    return Training.of(models.linears(32, 32), wrap, precision).run()
+    return Training.of(models.linears(32, widths.for_each_rank(16)), wrap, precision).run()
 
 
 @pytest.mark.parametrize(
@@ -40,4 +41,4 @@ def train(precision):
     ],
 )
 def test_sliced_mesh(torchrun, precision):
-    assert_matches_reference(torchrun(train, precision))
+    assert_matches_reference(torchrun(train, precision, nproc=torchrun.nproc))

@@ -9,7 +9,7 @@ Workaround: freeze after converting.
 
 import pytest
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -30,7 +30,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(precision):
-    model = models.linears(32, 32, 32)
+    rows = widths.for_each_rank(16)
+    model = models.linears(32, rows, rows)
     model.layers[1].requires_grad_(False)
     training = Training.of(model, parallel.fsdp2, precision)
     training.reference.set_trainable("layers.1", False)  # it was converted too
@@ -45,4 +46,4 @@ def train(precision):
     ],
 )
 def test_frozen_layer(torchrun, precision):
-    assert_matches_reference(torchrun(train, precision))
+    assert_matches_reference(torchrun(train, precision, nproc=torchrun.nproc))

@@ -42,4 +42,4 @@ def train(as_tensor):
     ],
 )
 def test_parameter_group(torchrun, as_tensor):
-    assert_matches_reference(torchrun(train, as_tensor))
+    assert_matches_reference(torchrun(train, as_tensor, nproc=torchrun.nproc))

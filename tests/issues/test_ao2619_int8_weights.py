@@ -41,4 +41,4 @@ def train(int8):
     ],
 )
 def test_wrapping(torchrun, int8):
-    assert_matches_reference(torchrun(train, int8))
+    assert_matches_reference(torchrun(train, int8, nproc=torchrun.nproc))

@@ -10,7 +10,7 @@ Workaround: keep the parameters in fp32.
 import pytest
 import torch
 
-from fixtures import bugs, models, resuming
+from fixtures import bugs, models, resuming, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
@@ -31,10 +31,11 @@ def load(model, optimizer, folder):
 
 
 def train(precision, folder):
+    rows = widths.for_each_rank(64)
     training = Training.of(
-        models.linears(256, 128), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
+        models.linears(256, rows), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
     )
-    fresh = parallel.fsdp2(precision.apply(models.linears(256, 128, seed=1)))
+    fresh = parallel.fsdp2(precision.apply(models.linears(256, rows, seed=1)))
     return training.run_resumed(fresh, folder, load)
 
 
@@ -46,4 +47,4 @@ def train(precision, folder):
     ],
 )
 def test_resuming(torchrun, precision, tmp_path):
-    assert_matches_reference(torchrun(train, precision, tmp_path))
+    assert_matches_reference(torchrun(train, precision, tmp_path, nproc=torchrun.nproc))

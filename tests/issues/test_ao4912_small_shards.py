@@ -38,4 +38,4 @@ def train(wrap):
     ],
 )
 def test_state_precision(torchrun, wrap):
-    assert_matches_reference(torchrun(train, wrap))
+    assert_matches_reference(torchrun(train, wrap, nproc=torchrun.nproc))

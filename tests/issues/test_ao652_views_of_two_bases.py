@@ -11,7 +11,7 @@ Workaround: leave the step uncompiled.
 
 import pytest
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
@@ -21,8 +21,9 @@ from fixtures.training import Training
 ON_EVEN, ON_UNEVEN = bugs.TWO_BASES_ON_EVEN, bugs.TWO_BASES_ON_UNEVEN
 
 
-def train(rows, backend, optimizer=ADAMW, fsdp=True):
-    model = models.linears(128, 128, rows)
+def train(spare_rows, backend, optimizer=ADAMW, fsdp=True):
+    rows = widths.for_each_rank(64)
+    model = models.linears(128, rows, rows + spare_rows)
     reference = Reference(model)
     model = parallel.fsdp2(model) if fsdp else parallel.ddp(model)
     return Training(model, reference, optimizer, step_backend=backend, sharded=fsdp).run()
@@ -31,14 +32,14 @@ def train(rows, backend, optimizer=ADAMW, fsdp=True):
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param((128, "aot_eager"), id="fsdp2-compile-aot-even", marks=ON_EVEN),
-        pytest.param((129, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=ON_UNEVEN),
-        pytest.param((129, "inductor"), id="fsdp2-compile-inductor-uneven", marks=ON_UNEVEN),
-        pytest.param((128, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even"),
+        pytest.param((0, "aot_eager"), id="fsdp2-compile-aot-even", marks=ON_EVEN),
+        pytest.param((1, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=ON_UNEVEN),
+        pytest.param((1, "inductor"), id="fsdp2-compile-inductor-uneven", marks=ON_UNEVEN),
+        pytest.param((0, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even"),
         # The controls: a step that is not compiled, and parameters that are not sharded.
-        pytest.param((129, None), id="fsdp2-eager-uneven"),
-        pytest.param((129, "aot_eager", ADAMW, False), id="ddp-compile-aot"),
+        pytest.param((1, None), id="fsdp2-eager-uneven"),
+        pytest.param((1, "aot_eager", ADAMW, False), id="ddp-compile-aot"),
     ],
 )
 def test_optimizer_step(torchrun, recipe):
-    assert_matches_reference(torchrun(train, *recipe))
+    assert_matches_reference(torchrun(train, *recipe, nproc=torchrun.nproc))

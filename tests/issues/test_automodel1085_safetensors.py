@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
-from fixtures import models, releases, shards
+from fixtures import models, releases, shards, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -29,7 +29,7 @@ BUG = pytest.mark.known_bug(
 def train(precision, folder):
     writer, load_file = releases.need("HuggingFaceStorageWriter"), releases.need("load_file")
     releases.need_argument(writer, "save_distributed")
-    training = Training.of(models.linears(32, 32), parallel.fsdp2, precision)
+    training = Training.of(models.linears(32, widths.for_each_rank(16)), parallel.fsdp2, precision)
     run, weight = training.run(), training.model.layers[0].weight
     dcp.save({"weight": weight.detach()}, storage_writer=writer(str(folder), save_distributed=True))
     saved = [load_file(path)["weight"] for path in sorted(folder.rglob("*.safetensors"))]
@@ -45,4 +45,4 @@ def train(precision, folder):
     ],
 )
 def test_saving(torchrun, precision, tmp_path):
-    assert_matches_reference(torchrun(train, precision, tmp_path))
+    assert_matches_reference(torchrun(train, precision, tmp_path, nproc=torchrun.nproc))

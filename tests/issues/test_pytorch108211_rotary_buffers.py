@@ -48,4 +48,4 @@ def train(backend):
     ],
 )
 def test_cast_buffers(torchrun, backend):
-    assert_matches_reference(torchrun(train, backend))
+    assert_matches_reference(torchrun(train, backend, nproc=torchrun.nproc))

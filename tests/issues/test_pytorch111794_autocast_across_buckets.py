@@ -50,4 +50,4 @@ def train(split_graph):
     ],
 )
 def test_autocast_inside(torchrun, split_graph):
-    assert_matches_reference(torchrun(train, split_graph))
+    assert_matches_reference(torchrun(train, split_graph, nproc=torchrun.nproc))

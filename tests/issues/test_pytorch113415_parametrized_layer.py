@@ -42,4 +42,4 @@ def train(split_graph):
     ],
 )
 def test_parametrization(torchrun, split_graph):
-    assert_matches_reference(torchrun(train, split_graph))
+    assert_matches_reference(torchrun(train, split_graph, nproc=torchrun.nproc))

@@ -54,4 +54,4 @@ def train(detach):
     ],
 )
 def test_frozen_block(torchrun, detach):
-    assert_matches_reference(torchrun(train, detach))
+    assert_matches_reference(torchrun(train, detach, nproc=torchrun.nproc))

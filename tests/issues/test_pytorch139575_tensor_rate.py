@@ -40,4 +40,4 @@ def train(optimizer, folder):
     ],
 )
 def test_resuming(torchrun, optimizer, tmp_path):
-    assert_matches_reference(torchrun(train, optimizer, tmp_path))
+    assert_matches_reference(torchrun(train, optimizer, tmp_path, nproc=torchrun.nproc))

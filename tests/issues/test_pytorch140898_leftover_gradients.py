@@ -50,4 +50,4 @@ def train(zero_first, folder):
 )
 def test_resuming_after_a_warm_up(torchrun, zero_first, tmp_path):
     with may_be_refused("However, the gradients are not None", not zero_first):
-        assert_matches_reference(torchrun(train, zero_first, tmp_path))
+        assert_matches_reference(torchrun(train, zero_first, tmp_path, nproc=torchrun.nproc))

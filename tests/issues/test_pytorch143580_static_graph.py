@@ -39,4 +39,4 @@ def train(static_graph, no_sync):
     ],
 )
 def test_accumulation(torchrun, static_graph, no_sync):
-    assert_matches_reference(torchrun(train, static_graph, no_sync))
+    assert_matches_reference(torchrun(train, static_graph, no_sync, nproc=torchrun.nproc))

@@ -40,4 +40,4 @@ def train(empty_groups, folder):
     ],
 )
 def test_resuming(torchrun, empty_groups, tmp_path):
-    assert_matches_reference(torchrun(train, empty_groups, tmp_path))
+    assert_matches_reference(torchrun(train, empty_groups, tmp_path, nproc=torchrun.nproc))

@@ -60,4 +60,4 @@ def train(backend, split_graph):
     ],
 )
 def test_weights_across_buckets(torchrun, backend, split_graph):
-    assert_matches_reference(torchrun(train, backend, split_graph))
+    assert_matches_reference(torchrun(train, backend, split_graph, nproc=torchrun.nproc))

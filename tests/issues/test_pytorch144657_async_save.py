@@ -64,4 +64,4 @@ def train(wait, folder):
     ],
 )
 def test_training_while_saving(torchrun, wait, tmp_path):
-    assert_matches_reference(torchrun(train, wait, tmp_path))
+    assert_matches_reference(torchrun(train, wait, tmp_path, nproc=torchrun.nproc))

@@ -9,7 +9,7 @@ Workaround: use one scale for each tensor.
 
 import pytest
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -26,7 +26,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(precision):
-    model = models.around(wiring.Pair())
+    width = widths.for_each_rank(16)
+    model = models.around(wiring.Pair(width=width), width)
     return Training.of(model, tensor_parallel.pair, precision, split=Split()).run()
 
 
@@ -38,4 +39,4 @@ def train(precision):
     ],
 )
 def test_scaling(torchrun, precision):
-    assert_matches_reference(torchrun(train, precision))
+    assert_matches_reference(torchrun(train, precision, nproc=torchrun.nproc))

@@ -37,4 +37,4 @@ def train(wrap, scale):
     ],
 )
 def test_clipping(torchrun, wrap, scale):
-    assert_matches_reference(torchrun(train, wrap, scale))
+    assert_matches_reference(torchrun(train, wrap, scale, nproc=torchrun.nproc))

@@ -10,7 +10,7 @@ Workaround: compile with `dynamic=False`.
 import pytest
 import torch
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -62,4 +62,5 @@ def train(dynamic):
     ],
 )
 def test_two_lengths(torchrun, dynamic):
-    assert_matches_reference(torchrun(train, dynamic))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, dynamic, nproc=nproc))

@@ -42,4 +42,4 @@ def train(full):
     ],
 )
 def test_loading_a_part(torchrun, full):
-    assert_matches_reference(torchrun(train, full))
+    assert_matches_reference(torchrun(train, full, nproc=torchrun.nproc))

@@ -23,31 +23,34 @@ BUG = pytest.mark.known_bug(
         "step": 1,
         "kind": "gradient",
         "tensor": r"layers\.0\.weight",
-        "size": (0.6, 2),
+        # One rank's gradient is the root of the other ranks' number away from the mean.
+        "size": lambda ranks: (0.6 * (ranks - 1) ** 0.5, 2 * (ranks - 1) ** 0.5),
         "count": 2,
     },
     seen_on="cpu",
 )
 
 
-def train(replicas):
+def train(replicated):
+    ranks = dist.get_world_size()
+
     def wrap(model):
         # Every rank must make every group.
-        alone, everyone = [dist.new_group([rank]) for rank in range(2)], dist.new_group()
+        alone, everyone = [dist.new_group([rank]) for rank in range(ranks)], dist.new_group()
         groups = (alone[dist.get_rank()], everyone)  # to shard over, and to replicate over
         strategy = ShardingStrategy.HYBRID_SHARD
-        groups = groups if replicas == 2 else groups[::-1]
+        groups = groups if replicated else groups[::-1]
         return parallel.fsdp1(model, sharding_strategy=strategy, process_group=groups)
 
-    return Training.of(models.linears(32, 32, 32), wrap, sharded=replicas == 1).run()
+    return Training.of(models.linears(32, 32, 32), wrap, sharded=not replicated).run()
 
 
 @pytest.mark.parametrize(
-    "replicas",
+    "replicated",
     [
-        pytest.param(2, id="fsdp1-eager-2x1", marks=BUG),
-        pytest.param(1, id="fsdp1-eager-1x2"),
+        pytest.param(True, id="fsdp1-eager-2x1", marks=BUG),
+        pytest.param(False, id="fsdp1-eager-1x2"),
     ],
 )
-def test_hybrid_shard(torchrun, replicas):
-    assert_matches_reference(torchrun(train, replicas))
+def test_hybrid_shard(torchrun, replicated):
+    assert_matches_reference(torchrun(train, replicated, nproc=torchrun.nproc))

@@ -33,7 +33,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(run_all):
-    loop = Loop(loss=wiring.routed(lambda batch: [batch.index], run_all))
+    loop = Loop(loss=wiring.routed(lambda batch: [batch.index % 2], run_all))
     return Training.of(models.around(wiring.Experts()), parallel.fsdp2, loop=loop).run()
 
 
@@ -45,4 +45,4 @@ def train(run_all):
     ],
 )
 def test_an_expert_for_each_rank(torchrun, run_all):
-    assert_matches_reference(torchrun(train, run_all))
+    assert_matches_reference(torchrun(train, run_all, nproc=torchrun.nproc))

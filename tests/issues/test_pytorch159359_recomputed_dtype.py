@@ -58,4 +58,4 @@ def train(dtype):
     ],
 )
 def test_second_input(torchrun, dtype):
-    assert_matches_reference(torchrun(train, dtype))
+    assert_matches_reference(torchrun(train, dtype, nproc=torchrun.nproc))

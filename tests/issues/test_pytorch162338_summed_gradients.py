@@ -51,4 +51,4 @@ def train(wrap):
     ],
 )
 def test_average(torchrun, wrap):
-    assert_matches_reference(torchrun(train, wrap))
+    assert_matches_reference(torchrun(train, wrap, nproc=torchrun.nproc))

@@ -40,4 +40,4 @@ def train(steps_before):
     ],
 )
 def test_reading_the_state(torchrun, steps_before):
-    assert_matches_reference(torchrun(train, steps_before))
+    assert_matches_reference(torchrun(train, steps_before, nproc=torchrun.nproc))

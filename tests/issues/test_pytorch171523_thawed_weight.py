@@ -9,7 +9,7 @@ Workaround: freeze after parallelizing.
 
 import pytest
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -47,4 +47,5 @@ def train(freeze_again):
     ],
 )
 def test_frozen_layer(torchrun, freeze_again):
-    assert_matches_reference(torchrun(train, freeze_again))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, freeze_again, nproc=nproc))

@@ -10,7 +10,7 @@ Workaround: clone the detached result.
 
 import pytest
 
-from fixtures import models, shards
+from fixtures import models, shards, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -55,4 +55,5 @@ def train(clone):
     ],
 )
 def test_alias_as_a_result(torchrun, clone):
-    assert_matches_reference(torchrun(train, clone))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, clone, nproc=nproc))

@@ -9,7 +9,7 @@ Workaround: detach the unused result inside the function.
 
 import pytest
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -51,4 +51,5 @@ def train(detach):
     ],
 )
 def test_two_results(torchrun, detach):
-    assert_matches_reference(torchrun(train, detach))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, detach, nproc=nproc))

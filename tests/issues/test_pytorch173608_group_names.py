@@ -22,14 +22,15 @@ BUG = pytest.mark.known_bug(
     "pytorch/pytorch#173608",
     when="torch>=2.6,<2.14",
     match="timed out",
-    where="^_new_group_with_tag$",
+    # gloo connects as the group is made, and NCCL at its first collective, which is DDP's.
+    where="^(_new_group_with_tag|_verify_param_shape_across_processes)$",
     seen_on="cpu",
 )
 
 
 def train(local):
     dist.new_group([0])
-    group = dist.new_group([0, 1], use_local_synchronization=local)
+    group = dist.new_group(list(range(dist.get_world_size())), use_local_synchronization=local)
     return Training.of(models.linears(32, 32), partial(parallel.ddp, process_group=group)).run()
 
 
@@ -41,4 +42,4 @@ def train(local):
     ],
 )
 def test_second_group(torchrun, local):
-    assert_matches_reference(torchrun(train, local, timeout=10))
+    assert_matches_reference(torchrun(train, local, nproc=torchrun.nproc, timeout=10))

@@ -10,7 +10,7 @@ Workaround: put both modules in one group.
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import models, releases, widths
 from fixtures.gaps import assert_matches_reference, may_be_refused
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -34,7 +34,8 @@ def train(apart):
             model.layers[1].weight = model.layers[0].weight
         return fully_shard(model, mesh=mesh)
 
-    model = models.linears(33, 33, 33)
+    rows = widths.for_each_rank(16) + 1
+    model = models.linears(rows, rows, rows)
     model.layers[1].weight = model.layers[0].weight
     return Training.of(model, wrap).run()
 
@@ -48,4 +49,4 @@ def train(apart):
 )
 def test_uneven_rows(torchrun, apart):
     with may_be_refused("already managed by another FSDP group", apart):
-        assert_matches_reference(torchrun(train, apart))
+        assert_matches_reference(torchrun(train, apart, nproc=torchrun.nproc))

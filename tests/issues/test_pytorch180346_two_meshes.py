@@ -9,6 +9,7 @@ Workaround: take the norm for each mesh apart, join them as plain numbers, and s
 """
 
 import pytest
+import torch.distributed as dist
 
 from fixtures import models, releases
 from fixtures.gaps import assert_matches_reference
@@ -28,7 +29,8 @@ def train(two_meshes):
     releases.need_public("DTensor")
 
     def wrap(model):
-        fully_shard, mesh = parallel.need_fully_shard(), parallel.mesh(replicate=1, shard=2)
+        fully_shard = parallel.need_fully_shard()
+        mesh = parallel.mesh(replicate=1, shard=dist.get_world_size())
         fully_shard(model.layers[0], mesh=parallel.mesh() if two_meshes else mesh)
         return fully_shard(model, mesh=mesh)
 
@@ -43,4 +45,4 @@ def train(two_meshes):
     ],
 )
 def test_clipping(torchrun, two_meshes):
-    assert_matches_reference(torchrun(train, two_meshes))
+    assert_matches_reference(torchrun(train, two_meshes, nproc=torchrun.nproc))

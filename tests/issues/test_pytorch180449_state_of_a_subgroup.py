@@ -31,8 +31,9 @@ BUG = pytest.mark.known_bug(
 
 def train(with_group):
     get_optimizer_state_dict = releases.need("get_optimizer_state_dict")
-    stage = dist.get_rank() // 2
-    group = [dist.new_group(ranks) for ranks in ([0, 1], [2])][stage]
+    last = dist.get_world_size() - 1
+    stage = int(dist.get_rank() == last)
+    group = [dist.new_group(ranks) for ranks in (list(range(last)), [last])][stage]
     wrap = partial(parallel.fsdp1, process_group=group)
     training = Training.of(models.linears(32, 32), wrap, split=Split(), sharded=stage == 0)
     run = training.run()
@@ -55,4 +56,4 @@ def train(with_group):
     ],
 )
 def test_one_stage_saves(torchrun, with_group):
-    assert_matches_reference(torchrun(train, with_group, nproc=3, timeout=10))
+    assert_matches_reference(torchrun(train, with_group, nproc=torchrun.nproc + 1, timeout=10))

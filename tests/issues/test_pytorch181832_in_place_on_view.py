@@ -56,4 +56,4 @@ def train(in_place):
     ],
 )
 def test_residual(torchrun, in_place):
-    assert_matches_reference(torchrun(train, in_place))
+    assert_matches_reference(torchrun(train, in_place, nproc=torchrun.nproc))

@@ -9,7 +9,7 @@ Workaround: clone the slice.
 
 import pytest
 
-from fixtures import models
+from fixtures import models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -52,4 +52,5 @@ def train(clone):
     ],
 )
 def test_slice_as_a_result(torchrun, clone):
-    assert_matches_reference(torchrun(train, clone))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, clone, nproc=nproc))

@@ -51,4 +51,4 @@ def train(reduction):
     ],
 )
 def test_weighted_loss(torchrun, reduction):
-    assert_matches_reference(torchrun(train, reduction))
+    assert_matches_reference(torchrun(train, reduction, nproc=2))  # a rank for each sequence

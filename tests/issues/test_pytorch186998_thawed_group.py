@@ -43,4 +43,4 @@ def train(frozen_in_step):
     ],
 )
 def test_freezing_for_a_step(torchrun, frozen_in_step):
-    assert_matches_reference(torchrun(train, frozen_in_step))
+    assert_matches_reference(torchrun(train, frozen_in_step, nproc=torchrun.nproc))

@@ -46,4 +46,4 @@ def train(loss):
     ],
 )
 def test_one_backward(torchrun, loss):
-    assert_matches_reference(torchrun(train, loss))
+    assert_matches_reference(torchrun(train, loss, nproc=torchrun.nproc))

@@ -12,7 +12,7 @@ import pytest
 import torch.distributed as dist
 from torch import nn
 
-from fixtures import bugs, models, releases
+from fixtures import bugs, models, releases, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
@@ -52,4 +52,5 @@ def train(precision, sequence):
     ],
 )
 def test_norm_gradient(torchrun, precision, sequence):
-    assert_matches_reference(torchrun(train, precision, sequence, nproc=4))
+    nproc = widths.two_dimensions(torchrun.nproc)
+    assert_matches_reference(torchrun(train, precision, sequence, nproc=nproc))

@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 from torch.nn import functional
 
-from fixtures import batches, models, releases
+from fixtures import batches, models, releases, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -56,4 +56,5 @@ def train(loss):
     ],
 )
 def test_sharded_logits(torchrun, loss):
-    assert_matches_reference(torchrun(train, loss))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, loss, nproc=nproc))

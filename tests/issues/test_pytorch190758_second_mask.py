@@ -56,4 +56,4 @@ def train(budget):
     ],
 )
 def test_dropout(torchrun, budget):
-    assert_matches_reference(torchrun(train, budget))
+    assert_matches_reference(torchrun(train, budget, nproc=torchrun.nproc))

@@ -11,7 +11,7 @@ Workaround: do any eager operation on the tensor before the compiled code gets i
 
 import pytest
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -54,4 +54,5 @@ def train(backend, settle):
     ],
 )
 def test_residual_branch(torchrun, backend, settle):
-    assert_matches_reference(torchrun(train, backend, settle))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, backend, settle, nproc=nproc))

@@ -46,4 +46,4 @@ def train(frozen, folder):
     ],
 )
 def test_resuming(torchrun, frozen, tmp_path):
-    assert_matches_reference(torchrun(train, frozen, tmp_path))
+    assert_matches_reference(torchrun(train, frozen, tmp_path, nproc=torchrun.nproc))

@@ -59,4 +59,4 @@ def train(split_graph):
     ],
 )
 def test_blocks_of_two_rates(torchrun, split_graph):
-    assert_matches_reference(torchrun(train, split_graph))
+    assert_matches_reference(torchrun(train, split_graph, nproc=torchrun.nproc))

@@ -41,4 +41,4 @@ def train(run_all):
     ],
 )
 def test_accumulation(torchrun, run_all):
-    assert_matches_reference(torchrun(train, run_all))
+    assert_matches_reference(torchrun(train, run_all, nproc=torchrun.nproc))

@@ -45,4 +45,4 @@ def train(no_sync):
     ],
 )
 def test_accumulation(torchrun, no_sync):
-    assert_matches_reference(torchrun(train, no_sync))
+    assert_matches_reference(torchrun(train, no_sync, nproc=torchrun.nproc))

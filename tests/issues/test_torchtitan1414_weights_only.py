@@ -10,7 +10,7 @@ Workaround: pass `WeightWithDynamicFloat8CastTensor` to `torch.serialization.add
 
 import pytest
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -20,8 +20,9 @@ BUG = bugs.WEIGHTS_ONLY_LOAD
 
 
 def train(precision, folder):
-    training = Training.of(models.linears(32, 32), parallel.fsdp2, precision)
-    fresh = parallel.fsdp2(precision.apply(models.linears(32, 32, seed=1)))
+    rows = widths.for_each_rank(16)
+    training = Training.of(models.linears(32, rows), parallel.fsdp2, precision)
+    fresh = parallel.fsdp2(precision.apply(models.linears(32, rows, seed=1)))
     return training.run_resumed(fresh, folder)
 
 
@@ -33,4 +34,4 @@ def train(precision, folder):
     ],
 )
 def test_resuming(torchrun, precision, tmp_path):
-    assert_matches_reference(torchrun(train, precision, tmp_path))
+    assert_matches_reference(torchrun(train, precision, tmp_path, nproc=torchrun.nproc))

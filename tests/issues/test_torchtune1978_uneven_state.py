@@ -36,4 +36,4 @@ def train(rows):
     ],
 )
 def test_quantized_state(torchrun, rows):
-    assert_matches_reference(torchrun(train, rows))
+    assert_matches_reference(torchrun(train, rows, nproc=2))  # the signature has the shards' sizes

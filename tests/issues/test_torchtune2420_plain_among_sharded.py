@@ -9,7 +9,7 @@ Workaround: put every layer in the plan, the norms with `SequenceParallel`.
 
 import pytest
 
-from fixtures import bugs, models
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -35,4 +35,5 @@ def train(others_train):
     ],
 )
 def test_clipping(torchrun, others_train):
-    assert_matches_reference(torchrun(train, others_train))
+    nproc = widths.dividing(32, torchrun.nproc)
+    assert_matches_reference(torchrun(train, others_train, nproc=nproc))

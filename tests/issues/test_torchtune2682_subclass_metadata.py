@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import models, releases, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -32,14 +32,15 @@ BUG = [
 
 def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
     releases.need("convert_to_float8_training")  # without it, no control has a bug to stand beside
-    model = precision.apply(models.transformer(layers=1, graph_break=graph_break))
+    size, length = widths.for_each_rank(64), widths.for_each_rank(16)
+    model = precision.apply(models.transformer(size, size, layers=1, graph_break=graph_break))
     reference = Reference(model, precision)
     tensor_parallel.apply(model, precision, sequence=sequence)
     # Ends the embedding's collective here: a pending one would meet pytorch/pytorch#191113.
     model.model.embed_tokens.register_forward_hook(lambda _, __, hidden: hidden.clone())
     if backend:
         models.compile_blocks(model, backend)
-    return Training(model, reference, split=Split(), compiled=bool(backend)).run()
+    return Training(model, reference, split=Split(), length=length, compiled=bool(backend)).run()
 
 
 @pytest.mark.parametrize(
@@ -55,4 +56,4 @@ def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
     ],
 )
 def test_graph_break_in_attention(torchrun, backend, options):
-    assert_matches_reference(torchrun(train, backend, **options))
+    assert_matches_reference(torchrun(train, backend, nproc=torchrun.nproc, **options))

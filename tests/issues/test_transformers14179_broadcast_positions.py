@@ -39,4 +39,4 @@ def train(broadcast_buffers):
     ],
 )
 def test_two_forwards(torchrun, broadcast_buffers):
-    assert_matches_reference(torchrun(train, broadcast_buffers))
+    assert_matches_reference(torchrun(train, broadcast_buffers, nproc=torchrun.nproc))

@@ -44,4 +44,4 @@ def train(use_cache):
     ],
 )
 def test_recomputed_blocks(torchrun, use_cache):
-    assert_matches_reference(torchrun(train, use_cache))
+    assert_matches_reference(torchrun(train, use_cache, nproc=torchrun.nproc))

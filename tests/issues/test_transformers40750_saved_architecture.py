@@ -45,4 +45,4 @@ def train(wrap, folder):
     ],
 )
 def test_saving(torchrun, wrap, tmp_path):
-    assert_matches_reference(torchrun(train, wrap, tmp_path))
+    assert_matches_reference(torchrun(train, wrap, tmp_path, nproc=torchrun.nproc))

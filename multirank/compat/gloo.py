@@ -48,15 +48,15 @@ def for_data_parallel() -> None:
     if not _is_gloo_on_cpu():
         return
     if not _works(lambda: _gathers(torch.float32)):
-        active.NAMES.add("flat gathers")
+        active.note("flat gathers")
         dist.all_gather_into_tensor = _hidden(_gather_by_parts)
     if not _works(_sums_bf16):
-        active.NAMES.add("bf16 collectives")
+        active.note("bf16 collectives")
         dist.all_gather = _hidden(_gather_bytes, dist.all_gather)
         dist.all_reduce = _hidden(_reduce_in_fp32, dist.all_reduce)
     if not _works(lambda: _scattered_ones() == 1):
         # One cause is pytorch/pytorch#162338: gloo is asked for an average and gives the sum.
-        active.NAMES.add("an averaging reduce-scatter")
+        active.note("an averaging reduce-scatter")
         dist.all_reduce = _hidden(_average_by_sum, dist.all_reduce)
         dist.reduce_scatter_tensor = _hidden(_reduce_then_slice)
 
@@ -75,7 +75,7 @@ def for_partial_averages() -> None:
         return
     from torch.distributed import _functional_collectives as collectives
 
-    active.NAMES.add("an averaging all-reduce")
+    active.note("an averaging all-reduce")
     collectives.all_reduce = functools.partial(_functional_average, collectives.all_reduce)
 
 
@@ -84,7 +84,7 @@ def for_float8() -> Any:
     """Sends float8 as bytes. It sits below DTensor, FSDP2 and compiled code, which all gather."""
     if not _is_gloo_on_cpu() or _works(lambda: _gathers(torch.float8_e4m3fn)):
         return None
-    active.NAMES.add("gathering float8 as bytes")
+    active.note("gathering float8 as bytes")
     library = torch.library.Library("c10d", "IMPL")
     for name in ("_allgather_base_", "allgather_into_tensor_coalesced_"):
         kernel = functools.partial(_with_float8_as_bytes, getattr(torch.ops.c10d, name).default)
@@ -147,7 +147,7 @@ def _average_by_sum(
 ) -> Any:
     if op != dist.ReduceOp.AVG:
         return all_reduce(tensor, op, group, async_op)
-    active.NAMES.add("an averaging all-reduce")
+    active.note("an averaging all-reduce")
     return all_reduce(tensor.div_(dist.get_world_size(group)), dist.ReduceOp.SUM, group, async_op)
 
 

@@ -59,8 +59,16 @@ class _Overlay:
 def for_fsdp() -> None:
     """Both FSDPs ask `torch.cpu` for streams, which gained them a method at a time."""
     if multirank.device().type == "cpu" and not hasattr(torch.cpu.Stream, "record_event"):
-        active.NAMES.add(_NAME)
+        active.note(_NAME)
         vars(torch.cpu).update(_PLUMBING, current_device=lambda: "cpu")
+
+
+def for_offload() -> None:
+    """FSDP1 waits for its stream, as gradients are on their way to the host."""
+    for_fsdp()
+    if not hasattr(torch.cpu.Stream, "synchronize"):
+        active.note(_NAME)
+        torch.cpu.Stream.synchronize = _Stream.synchronize
 
 
 @functools.cache
@@ -69,7 +77,7 @@ def for_fsdp1() -> None:
     for_fsdp()
     module = sys.modules["torch.distributed.fsdp._optim_utils"]
     if multirank.device().type == "cpu" and "torch.cuda.synchronize()" in inspect.getsource(module):
-        active.NAMES.add(_NAME)
+        active.note(_NAME)
         cuda = _Overlay(torch.cuda, synchronize=lambda: None, memory_summary=lambda: "")
         vars(module)["torch"] = _Overlay(torch, cuda=cuda)
 
@@ -89,13 +97,13 @@ def for_fsdp2() -> None:
         if "torch.accelerator.current_stream()" in source:
             replaced["accelerator"] = _Overlay(torch.accelerator, **_PLUMBING)
         if "split_with_sizes_copy" in source and "preserve_version_counter" not in source:
-            active.NAMES.add("FSDP2's copy out of an all-gather")
+            active.note("FSDP2's copy out of an all-gather")
             replaced["split_with_sizes_copy"] = _copy_out_as_on_cuda
         if "assert all_reduce_event is not None" in source:  # the CPU's stream returns none
-            active.NAMES.add(_NAME)
+            active.note(_NAME)
             torch.cpu.Stream.record_event = _Stream.record_event
         if replaced:
-            active.NAMES.add(_NAME)
+            active.note(_NAME)
             vars(module)["torch"] = _Overlay(torch, **replaced)
 
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 import multirank
-from multirank.compat import active, gloo, inductor, streams
+from multirank.compat import active, gloo, inductor, memory, streams
 from multirank.integrations import torchao, transformers
 from multirank.oracle import layouts
 from multirank.oracle.checked import Seen
@@ -34,9 +34,13 @@ def before_wrapping(arguments: dict[str, Any]) -> None:
     if _is_on_cpu() and fsdp1.is_wrapper(arguments.get("self")):
         streams.for_fsdp1()
         gloo.for_data_parallel()
+        if getattr(arguments.get("cpu_offload"), "offload_params", False):
+            memory.for_offload()
         if arguments.get("device_id") is None:  # or it looks for a GPU
             arguments["device_id"] = multirank.device()
-            active.NAMES.add("the CPU as FSDP1's device")
+            active.note("the CPU as FSDP1's device")
+    if getattr(arguments.get("offload_policy"), "pin_memory", False):
+        memory.for_offload()
 
 
 def after_wrapping(model: nn.Module) -> None:
@@ -56,7 +60,7 @@ def names(seen: Seen) -> set[str]:
     if _is_on_cpu():
         found.update(transformers.standins())
     if "compile" in seen.features:
-        found |= {"scalar C++ from Inductor"} if _is_on_cpu() else set()
+        found |= {inductor.NAME} if _is_on_cpu() else set()
         found |= {"eager random numbers in Inductor"} if "dropout" in seen.features else set()
     return found
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import traceback
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from multirank import chains
 
 _FRAME = re.compile(r'File "(?P<file>[^"\n]+)", line \d+,? in (?P<function>[^\n]+)')
 # Dynamo and others paste tracebacks into their messages: a frame's line, then the lines of source
@@ -21,7 +24,7 @@ _QUOTED_SOURCE = re.compile(
 @dataclass(frozen=True)
 class Failure:
     errors: list[str]
-    """`Type: message` of the exception, then of its causes, without quoted source lines."""
+    """`Type: message` of the exception, then of all that Python prints with it, without source."""
     places: list[str] = field(default_factory=list)
     """The file and the function of each frame."""
     broken: bool = False
@@ -30,29 +33,29 @@ class Failure:
     """What a `Mismatch` found: its `as_data()`."""
     not_checked: str = ""
     """The reason of a `NotChecked`."""
+    quoted: dict[str, list[str]] = field(default_factory=dict)
+    """For each of `errors` that is a test's assertion, the text that it only quotes."""
+    parts: list[Failure] = field(default_factory=list)
+    """See `to_explain`; empty where that is the failure itself."""
+
+    def __post_init__(self) -> None:
+        # From JSON, the parts come as dicts.
+        self.parts[:] = [Failure(**p) if isinstance(p, dict) else p for p in self.parts]
+
+    @property
+    def to_explain(self) -> list[Failure]:
+        """What signatures are tried on: one for each member of a group, each with its causes alone.
+
+        An exception that the test had handled is in none of them.
+        """
+        return [replace(p, broken=p.broken or self.broken) for p in self.parts] or [self]
 
     @classmethod
     def from_exception(cls, error: BaseException) -> Failure:
-        errors: list[str] = []
-        places: list[str] = []
-        own = getattr(error, "multirank_failure", None)
-        broken = any(isinstance(e, ImportError) for e in _chain(error, contexts=False))
-        for link in _chain(error, contexts=True):
-            carried = getattr(link, "multirank_failure", None)
-            if isinstance(carried, Failure):
-                errors += carried.errors
-                places += carried.places
-                broken |= carried.broken
-                if not isinstance(link, AssertionError):  # its frames are those of a rank
-                    continue
-            else:
-                errors.append(_without_source(describe(link)))
-            for frame, _ in traceback.walk_tb(link.__traceback__):
-                code = frame.f_code
-                if not frame.f_globals.get("__name__", "").startswith(_SCAFFOLDING):
-                    places += [code.co_filename, code.co_name]
-        data = (own.mismatch, own.not_checked) if isinstance(own, Failure) else (None, "")
-        return cls(errors, list(dict.fromkeys(places)), broken, *data)
+        whole = _joined([_alone(link) for link in chains.printed(error)])
+        parts = [part for strand in chains.strands(error) for part in _of_strand(strand)]
+        whole = replace(whole, broken=any(part.broken for part in parts))
+        return whole if parts == [whole] else replace(whole, parts=parts)
 
     @classmethod
     def from_text(cls, text: str, *, broken: bool = False) -> Failure:
@@ -81,20 +84,43 @@ def _without_source(text: str) -> str:
     return _QUOTED_SOURCE.sub(r"\g<frame>", text)
 
 
-def _chain(error: BaseException, *, contexts: bool) -> Iterator[BaseException]:
-    """The exceptions that Python would print for `error`, outermost first."""
-    seen: set[int] = set()
-    waiting = [error]
-    while waiting:
-        link = waiting.pop(0)
-        if id(link) in seen:
-            continue
-        seen.add(id(link))
-        yield link
-        if link.__cause__ is not None:
-            waiting.append(link.__cause__)
-        elif contexts and link.__context__ is not None and not link.__suppress_context__:
-            waiting.append(link.__context__)
-        members = getattr(link, "exceptions", ())
-        if isinstance(members, tuple):
-            waiting += [member for member in members if isinstance(member, BaseException)]
+def _carried(link: BaseException) -> Failure | None:
+    carried = getattr(link, "multirank_failure", None)
+    return carried if isinstance(carried, Failure) else None
+
+
+def _alone(link: BaseException) -> Failure:
+    carried = _carried(link)
+    if carried and not isinstance(link, AssertionError):  # its frames are those of a rank
+        return carried
+    places = [
+        place
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(_SCAFFOLDING)
+        for place in (frame.f_code.co_filename, frame.f_code.co_name)
+    ]
+    if carried:
+        return replace(carried, places=[*carried.places, *places])
+    text = _without_source(describe(link))
+    quotations = chains.quoted_by(link, text)
+    return Failure([text], places, quoted={text: quotations} if quotations else {})
+
+
+def _of_strand(strand: list[BaseException]) -> Iterator[Failure]:
+    """One failure, unless a link brings several from a rank."""
+    broken = any(isinstance(link, ImportError) for link in chains.explicit(strand))
+    own = next((n for n, link in enumerate(strand) if not chains.members(link)), 0)
+    for links in itertools.product(*(_alone(link).to_explain for link in strand)):
+        part = _joined(links)
+        yield replace(part, broken=part.broken or broken, mismatch=links[own].mismatch)
+
+
+def _joined(links: Sequence[Failure]) -> Failure:
+    return Failure(
+        errors=[error for link in links for error in link.errors],
+        places=list(dict.fromkeys(place for link in links for place in link.places)),
+        broken=any(link.broken for link in links),
+        mismatch=links[0].mismatch,
+        not_checked=links[0].not_checked,
+        quoted={text: found for link in links for text, found in link.quoted.items()},
+    )

@@ -10,7 +10,7 @@ from multirank.bugs import marker
 from multirank.launch import placement
 from multirank.launch.fixture import Torchrun
 from multirank.launch.launcher import Launcher
-from multirank.session import collection, judging, options
+from multirank.session import collection, judging, options, subtests
 from multirank.session.tally import Tally
 
 _LAUNCHER = pytest.StashKey[Launcher]()
@@ -44,6 +44,13 @@ def pytest_make_collect_report(
     report = yield
     collection.review(collector, report)
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    with subtests.following(item):
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so it sees what skip and xfail made

@@ -29,6 +29,8 @@ jobs:
       DEVICE: ${{ matrix.device }}
       INDEX: ${{ matrix.device == 'cuda' && vars.MULTIRANK_NIGHTLY_INDEX_CUDA || vars.MULTIRANK_NIGHTLY_INDEX_CPU }}
       ACCEPT: ${{ inputs.accept && '--accept' || '' }}
+      # After the first night, a folder without a baseline means that the cache lost it.
+      BASELINE: ${{ github.run_number != 1 && '--require-baseline' || '' }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -52,7 +54,7 @@ jobs:
         run: pytest -n auto --multirank-device="$DEVICE" --multirank-results=tonight.jsonl
       - name: Compare with the last accepted run, and bisect
         # No index has transformers' main, so bisection holds it at the newest release.
-        run: multirank canary tonight.jsonl canary ${ACCEPT:+"$ACCEPT"} -- --index "$INDEX" --with transformers --disk 12
+        run: multirank canary tonight.jsonl canary ${ACCEPT:+"$ACCEPT"} ${BASELINE:+"$BASELINE"} -- --index "$INDEX" --with transformers --disk 12
       - name: Show the report
         if: always()
         run: |

@@ -10,10 +10,17 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
+from multirank.errors import BadInput
+
 Lookup = Callable[[str], "str | None"]
 """Gives a package's installed version, or None."""
 
-_SOURCE_BUILD = re.compile(r"git|^g?[0-9a-f]{7,}(\.|$)")
+# A commit after a vendor's name, as in `+rocm7.0.0.git1a2b3c`, is of their release branch.
+_SOURCE_BUILD = re.compile(r"git|g?[0-9a-f]{7,}(\.|$)")
+
+
+class BadVersion(BadInput, ValueError):
+    """A package's version cannot be compared with others."""
 
 
 @dataclass(frozen=True)
@@ -82,15 +89,19 @@ def locate(requirements: Iterable[Requirement], lookup: Lookup) -> Position:
 
 def is_prerelease(version: Version) -> bool:
     """True of nightlies, release candidates and source builds; `+cu128` marks none of them."""
-    return version.is_prerelease or bool(_SOURCE_BUILD.search(version.local or ""))
+    return version.is_prerelease or bool(_SOURCE_BUILD.match(version.local or ""))
+
+
+def version_of(package: str, text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise BadVersion(f"{package} has the version {text!r}, which is not PEP 440") from None
 
 
 def _installed(package: str, lookup: Lookup) -> Version | None:
     text = lookup(package)
-    try:
-        return Version(text) if text else None
-    except InvalidVersion:
-        raise ValueError(f"{package} has the version {text!r}, which is not PEP 440") from None
+    return version_of(package, text) if text else None
 
 
 def _against(bound: Specifier, version: Version) -> Position:

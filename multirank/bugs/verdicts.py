@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from multirank.bugs import ranges
 from multirank.bugs.marker import KnownBug
@@ -49,10 +50,29 @@ def judge(
         for bug in bugs
     ]
     if failure is None:
-        verdict, verdicts = on_pass([device in bug.seen_on for bug in bugs], positions)
+        found = [on_pass([device in bug.seen_on for bug in bugs], positions)]
     else:
-        verdict, verdicts = on_failure([bug.fits(failure) for bug in bugs], positions)
-    return Judgement(verdict, list(zip(bugs, verdicts, strict=True)))
+        fits = ([shows(part, bug) for bug in bugs] for part in failure.to_explain)
+        found = [on_failure(each, positions) for each in fits]
+    return worst([Judgement(v, list(zip(bugs, each, strict=True))) for v, each in found])
+
+
+def shows(failure: Failure, bug: KnownBug) -> bool:
+    """Whether the failure has the bug's signature, and not only in what an assertion quotes."""
+    errors = []
+    for text in failure.errors:
+        quotations = failure.quoted.get(text, [])
+        if bug.match and any(map(bug.match.search, quotations)):
+            text = re.sub("|".join(map(re.escape, quotations)), "", text)
+        errors.append(text)
+    return bug.fits(replace(failure, errors=errors))
+
+
+def worst(judgements: Sequence[Judgement]) -> Judgement:
+    """Of the several failures of one test: it is `known` only if each of them is."""
+    verdict = min((judgement.verdict for judgement in judgements), key=WORST_FIRST.index)
+    columns = zip(*(judgement.bugs for judgement in judgements), strict=True)
+    return Judgement(verdict, [min(c, key=lambda b: WORST_FIRST.index(b[1])) for c in columns])
 
 
 def on_pass(proven_here: list[bool], positions: list[ranges.Position]) -> tuple[str, list[str]]:

@@ -73,6 +73,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BadInput as error:
         print(f"multirank: {error}", file=sys.stderr)
         return 2
+    except OSError as error:  # such as a full disk
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"multirank: {where}{error.strerror or error}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("multirank: interrupted", file=sys.stderr)
         return 130

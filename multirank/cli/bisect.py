@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from multirank import installed
+from multirank.bugs import ranges
 from multirank.cli import arguments as shared
 from multirank.errors import BadInput
 from multirank.releases import bisection, candidates, sets, trial
@@ -21,7 +22,7 @@ from multirank.releases.bisection import Outcome
 from multirank.releases.environments import Store
 from multirank.releases.trial import NoResults, progress
 from multirank.releases.uv import UvFailed
-from multirank.results.text import line
+from multirank.results.text import signature
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also install this, such as torchao==0.11.0; repeatable",
     )
     parser.add_argument("--index", metavar="URL", help="another index to look in, for nightlies")
+    parser.add_argument(
+        "--pytest-arg",
+        action="append",
+        default=[],
+        metavar="ARG",
+        help="pass this to pytest, as in --pytest-arg=--multirank-seed=3; repeatable",
+    )
     shared.add_environment_options(parser)
 
 
@@ -58,8 +66,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     good, bad = attempt(arguments.good), attempt(arguments.bad)
     if good.unusable or bad.unusable or not bad.failure or good.is_like(bad):
-        print(f"nothing to bisect: {package} {arguments.good} {line(str(good))}")
-        print(f"and {package} {arguments.bad} {line(str(bad))}")
+        print(f"nothing to bisect: {package} {arguments.good} {signature(str(good))}")
+        print(f"and {package} {arguments.bad} {signature(str(bad))}")
         return 1
     builds = [low, *candidates.between(package, low, high, index), high]
     progress(f"{len(builds) - 2} builds lie between")
@@ -68,10 +76,10 @@ def main(arguments: argparse.Namespace) -> int:
     what = "first bad" if high == arguments.bad else "first good"
     print(f"{what}: {package} {after}{', or one that was stepped over' if unknown else ''}")
     for version in (before, after):
-        print(f"  {version} {line(str(attempt(version)))}")
+        print(f"  {version} {signature(str(attempt(version)))}")
     for version, outcome in sorted(tried.items()):
         if not (outcome.is_like(good) or outcome.is_like(bad)):
-            print(f"  stepped over {version}: {line(str(outcome))}")
+            print(f"  stepped over {version}: {signature(str(outcome))}")
     ends = [(v, attempt(v).commit if package == "torch" else None) for v in (before, after)]
     print(f"commits: {candidates.commits_link(package, ends)}")
     return 0
@@ -90,7 +98,7 @@ def _others(arguments: argparse.Namespace) -> list[str]:
         for name in (*installed.PACKAGES, "numpy", "setuptools")
         if name not in (*named, arguments.package) and (version := installed.version(name))
     }
-    return [*given, *(f"{name}=={Version(version).public}" for name, version in kept.items())]
+    return [*given, *(f"{n}=={ranges.version_of(n, text).public}" for n, text in kept.items())]
 
 
 def _attempt(
@@ -98,6 +106,7 @@ def _attempt(
 ) -> Outcome:
     test = arguments.test
     selection = [test] if ".py" in test or "/" in test else ["-k", test]
+    selection += arguments.pytest_arg
     progress(f"trying {arguments.package} {version}")
     wanted = [f"{arguments.package}=={version}", *others]
     try:
@@ -107,5 +116,5 @@ def _attempt(
         outcome = Outcome(unusable=f"would not install: {error}")
     except NoResults as error:
         outcome = Outcome(unusable=f"ran no test: {error}")
-    progress(f"  it {line(str(outcome))}")
+    progress(f"  it {signature(str(outcome))}")
     return outcome

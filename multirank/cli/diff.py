@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from multirank.results import diff, file, markdown
-from multirank.results.text import line
+from multirank.results.text import line, signature
 
 _MOST_TESTS = 20
 
@@ -31,11 +31,13 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _lines(found: diff.Diff) -> Iterator[str]:
     yield from map(line, found.versions)
+    yield from map(signature, found.notes)
     yield from (f"worse: {problem}" for problem in found.problems)
     for direction in ("worse", "better", "other"):
         for group in diff.grouped(getattr(found, direction)):
             first = group[0]
-            yield f"{direction}: {first.verdicts} ({len(group)}) {line(first.cause)}".rstrip()
+            yield f"{direction}: {first.verdicts} ({len(group)}) {signature(first.cause)}".rstrip()
+            yield from (f"  {line(diff.about(bug))}" for bug in first.bugs)
             yield from (f"  - {line(change.test)}" for change in group[:_MOST_TESTS])
             if len(group) > _MOST_TESTS:
                 yield f"  and {len(group) - _MOST_TESTS} more"

@@ -13,12 +13,11 @@ import dataclasses
 import datetime
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 import time
-
-from packaging.version import Version
 
 from multirank import __version__, installed
 from multirank.bugs import ranges
@@ -28,6 +27,7 @@ from multirank.launch.launcher import Launcher
 from multirank.launch.settings import Settings
 
 _NIGHTLY_DAYS = 7
+_BUILT_FROM_SOURCE = re.compile(r"git[0-9a-f]*|g[0-9a-f]+(\.d\d{8})?")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,18 +60,26 @@ def _check_nightlies() -> int:
     """An installer that finds no nightly takes a release without a word."""
     doubts = {}
     for package, text in installed.versions().items():
-        doubts[package] = _why_no_nightly(Version(text)) if text else "not installed"
+        doubts[package] = _why_no_nightly(package, text) if text else "not installed"
         _say(package, f"{text or ''} {doubts[package]}".strip())
     return int(any(doubts.values()))
 
 
-def _why_no_nightly(version: Version) -> str:
+def _why_no_nightly(package: str, text: str) -> str:
+    try:
+        version = ranges.version_of(package, text)
+    except ranges.BadVersion:
+        return "is not a PEP 440 version, so it cannot be told from a release"
     if not ranges.is_prerelease(version):
         return "is a release, not a nightly"
-    oldest = datetime.date.today() - datetime.timedelta(days=_NIGHTLY_DAYS)
-    is_dated = len(str(version.dev)) == 8
-    if is_dated and str(version.dev) < oldest.strftime("%Y%m%d"):
-        return f"is more than {_NIGHTLY_DAYS} days old"
+    if len(str(version.dev)) == 8:
+        oldest = datetime.date.today() - datetime.timedelta(days=_NIGHTLY_DAYS)
+        is_fresh = str(version.dev) >= oldest.strftime("%Y%m%d")
+        return "" if is_fresh else f"is more than {_NIGHTLY_DAYS} days old"
+    if version.pre and version.pre[0] == "rc":
+        return "is a release candidate, not a nightly"
+    if version.local and not _BUILT_FROM_SOURCE.fullmatch(version.local):
+        return "is a vendor's snapshot of unknown age, not a nightly"
     return ""
 
 

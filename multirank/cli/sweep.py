@@ -35,7 +35,9 @@ def main(arguments: argparse.Namespace) -> int:
     runs, all_ran = sweep.run_all(chosen)
     failed = [(name, r) for name, run in runs.items() for r in run.records.values() if r.has_failed]
     for name, record in failed:
-        print(f"{name}: {record.verdict} {text.line(record.id)}: {text.line(record.signature)}")
+        print(
+            f"{name}: {record.verdict} {text.line(record.id)}: {text.signature(record.signature)}"
+        )
     # A range must also agree with the sets that were not run this time.
     others = [r for r in every if r.name not in runs]
     earlier = {r.name: file.read(path) for r in others if (path := sweep.results_of(r)).exists()}

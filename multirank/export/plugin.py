@@ -33,6 +33,9 @@ def pytest_runtestloop(session: pytest.Session) -> bool | None:
         item.ihook.pytest_runtest_teardown(item=item, nextitem=None)
     for name, text in files.items():
         path = session.config.option.multirank_export / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise pytest.UsageError(f"{path}: {error.strerror}; the folder is not whole") from None
     return True

@@ -13,6 +13,7 @@ from pathlib import Path
 from multirank import folders
 
 _PART_OF_THE_HARNESS = re.compile(r"^( *)from multirank\.", re.MULTILINE)
+_NAMES_OF_THE_HARNESS = re.compile(r"^( *)from multirank import ([\w, ]+)$", re.MULTILINE)
 _HARNESS = re.compile(
     r"^( *)(?:import (pytest|multirank)$|from (?:pytest|multirank) )", re.MULTILINE
 )
@@ -33,9 +34,20 @@ def needed_by(source: str, root: Path) -> dict[Path, str]:
 
 def freed(source: str) -> str:
     source = _PART_OF_THE_HARNESS.sub(r"\1from harness.", source)
+    source = _NAMES_OF_THE_HARNESS.sub(_modules_from_the_harness, source)
     return _HARNESS.sub(
         lambda m: m[1] + (f"import standalone as {m[2]}" if m[2] else "from standalone "), source
     )
+
+
+def _modules_from_the_harness(found: re.Match[str]) -> str:
+    """`from multirank import a, B` may name modules, which go along, and public names."""
+    lines = []
+    for name in map(str.strip, found[2].split(",")):
+        path = folders.PACKAGE / name.split()[0]
+        is_module = path.is_dir() or path.with_suffix(".py").is_file()
+        lines.append(f"{found[1]}from {'harness' if is_module else 'multirank'} import {name}")
+    return "\n".join(lines)
 
 
 def _original(path: Path, root: Path) -> Path:

@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import tempfile
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,7 +19,26 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-RankError = Exception
+if sys.flags.optimize:
+    sys.exit("PYTHONOPTIMIZE would remove this test's checks: unset it")
+
+
+class RankError(Exception):
+    """What `torchrun(fn)` raises if `fn` does, for a test that expects a failure."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(f"{type(error).__name__}: {error}")
+        self.multirank_failure = types.SimpleNamespace(errors=[str(self)])
+
+
+def _print_the_original(
+    kind: type[BaseException], error: BaseException, trace: types.TracebackType | None
+) -> None:
+    shown = error.__cause__ if isinstance(error, RankError) and error.__cause__ else error
+    sys.__excepthook__(type(shown), shown, shown.__traceback__)
+
+
+sys.excepthook = _print_the_original
 
 
 class _Inert:
@@ -113,5 +133,9 @@ def _call(
         faulthandler.dump_traceback_later(timeout, exit=True)
     try:
         return fn(*args, **kwargs)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a CheckpointException is no Exception
+        raise RankError(error) from error
     finally:
         faulthandler.cancel_dump_traceback_later()

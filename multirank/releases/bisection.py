@@ -20,7 +20,7 @@ class Outcome:
 
     def is_like(self, other: Outcome) -> bool:
         usable = not (self.unusable or other.unusable)
-        return usable and diff.gist(self.failure) == diff.gist(other.failure)
+        return usable and diff.is_same_failure(self.failure, other.failure)
 
     def __str__(self) -> str:
         return self.unusable or (f"fails with {self.failure}" if self.failure else "passes")

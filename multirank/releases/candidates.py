@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 from packaging.version import Version
 
+from multirank.errors import BadInput
 from multirank.releases import uv
 
 REPOSITORIES = {
@@ -26,12 +26,26 @@ def between(package: str, low: Version, high: Version, index: Sequence[str]) -> 
     options = ["--no-deps", "--no-header", "--no-annotate", *index]
     options.append(f"--prerelease={'allow' if nightly else 'disallow'}")
     found = [Version(low.public), Version(high.public)]
-    with contextlib.suppress(uv.UvFailed):  # nothing is left
-        while True:
-            wanted = f"{package}>={found[0]},<={found[1]}" + "".join(f",!={v}" for v in found)
-            pinned = uv.run("pip", "compile", *options, "-", text=wanted)
-            found.append(Version(Version(pinned.partition("==")[2].split()[0]).public))
+    # To uv, an index that is not there is one with no builds.
+    if not any(_newest(f"{package}=={end}", options) for end in found):
+        raise BadInput(
+            f"the package index has neither {package} {low} nor {high}, so it cannot say what "
+            "lies between. Check --index, and uv's own settings"
+        )
+    span = f"{package}>={found[0]},<={found[1]}"
+    while build := _newest(span + "".join(f",!={version}" for version in found), options):
+        found.append(build)
     return sorted(found[2:])
+
+
+def _newest(requirement: str, options: Sequence[str]) -> Version | None:
+    try:
+        pinned = uv.run("pip", "compile", *options, "-", text=requirement)
+    except uv.UvFailed as error:
+        if error.found_nothing:
+            return None
+        raise BadInput(f"the package index could not be read: {error}") from None
+    return Version(Version(pinned.partition("==")[2].split()[0]).public)
 
 
 def commits_link(package: str, ends: Sequence[tuple[Version, str | None]]) -> str:

@@ -83,7 +83,7 @@ def propose(evidence: Evidence, preferred: Sequence[str] = ()) -> list[str] | No
 def _around_shown(package: str, evidence: Evidence) -> str:
     def versions(sets: Mapping[str, Versions]) -> list[Version]:
         texts = (found.get(package) for found in sets.values())
-        return sorted(Version(Version(text).public) for text in texts if text)
+        return sorted(Version(ranges.version_of(package, text).public) for text in texts if text)
 
     shown, absent = versions(evidence.shown), versions(evidence.absent)
     first = _bound(shown[0], [version for version in absent if version < shown[0]])

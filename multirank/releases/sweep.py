@@ -69,7 +69,7 @@ class Sweep:
         with self.store.environment(release.install, release.python) as environment:
             run = trial.run(environment, _narrowed(self.pytest_args, release.only), here=self.here)
         run.setting.sweep = fingerprint
-        run.records = {name: _compact(record) for name, record in run.records.items()}
+        run.records = {name: _compact(r, run.setting.seed) for name, r in run.records.items()}
         is_part = self.keep_others and (self.pytest_args or not run.complete)
         return keep(path, run, lambda name: bool(is_part)), False
 
@@ -79,7 +79,10 @@ def keep(path: Path, run: Run, stays: Callable[[str], bool]) -> Run:
     earlier = file.read(path) if path.exists() else None
     kept = earlier.records if earlier and _alike(earlier, run) else {}
     records = {name: record for name, record in kept.items() if stays(name)} | run.records
-    run = dataclasses.replace(run, records=dict(sorted(records.items())))
+    setting = run.setting
+    if earlier and records.keys() != run.records.keys():  # it holds more than it selected
+        setting = dataclasses.replace(setting, selection=earlier.setting.selection)
+    run = dataclasses.replace(run, setting=setting, records=dict(sorted(records.items())))
     file.write(path, run)
     return run
 
@@ -96,13 +99,14 @@ def _narrowed(arguments: Sequence[str], only: str | None) -> list[str]:
     return [*words, "-k", only]
 
 
-def _compact(record: Record) -> Record:
+def _compact(record: Record, seed: int) -> Record:
     """Tracebacks are most of a file, and name paths of this machine. Signatures say enough."""
+    pieces = [piece.partition(' File "') for piece in record.signature.split(text.CUT)]
     return dataclasses.replace(
         record,
         failure=record.failure if record.has_failed else "",
-        signature=record.signature.partition(' File "')[0],
-        rerun="",
+        signature=text.CUT.join(piece[0] for piece in pieces) + text.CUT * bool(pieces[-1][1]),
+        rerun=record.rerun if seed else "",  # without a seed, the test's id says it all
         duration=round(record.duration, 1),
     )
 

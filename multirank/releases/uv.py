@@ -15,6 +15,11 @@ from multirank.errors import BadInput
 class UvFailed(Exception):
     """The text is the end of what uv said."""
 
+    def __init__(self, text: str, status: int = 2) -> None:
+        super().__init__(text)
+        self.found_nothing = status == 1
+        """uv got its answers and no build suits; with any other status, it could not ask."""
+
 
 def own_cache() -> Path | None:
     """The download cache that is ours to count and to empty; None if the user has chosen one."""
@@ -30,5 +35,5 @@ def run(*arguments: str, text: str = "") -> str:
         [program, "--quiet", *cache, *arguments], input=text, capture_output=True, text=True
     )
     if done.returncode != 0:
-        raise UvFailed(" ".join(done.stderr.split())[-400:])
+        raise UvFailed(" ".join(done.stderr.split())[-400:], done.returncode)
     return done.stdout

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from multirank.results.record import Record, Run
+from multirank.bugs import marker
+from multirank.corpus import catalogue
+from multirank.results.record import NOT_FINITE, Record, Run
+from multirank.results.text import CUT
 
 MISSING = "missing"
+_GROWTH = 10
+"""A mismatch this many times larger is no longer the one that was accepted."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,25 @@ class Change:
     def cause(self) -> str:
         if self.new is None:
             return ""
+        if self.old and _left_the_gpu(self.old, self.new):
+            return f"it ran on cuda, and now runs on cpu: {self.new.signature}".removesuffix(": ")
+        if self.old and _has_grown(self.old, self.new):
+            return f"the mismatch grew from {_size(self.old)} to {_size(self.new)}"
+        if self.old and _is_another_bug(self.old, self.new):
+            return f"{_names(self.old)} -> {_names(self.new)}"
         if self.new.verdict in ("fixed", "known"):
-            return ", ".join(sorted(_bugs(self.new)))
-        if _left_the_gpu(self.old, self.new):
-            return "it ran on cuda, and now runs on cpu"
+            return _names(self.new)
         return self.new.skip_reason or self.new.signature
+
+    @property
+    def bugs(self) -> list[str]:
+        """Those that the test showed, or was expected to, before or after."""
+        if self.new is None or self.new.verdict == "skipped":
+            return []
+        ran = (
+            r for r in (self.old, self.new) if r and r.verdict not in ("new", "skipped", "error")
+        )
+        return sorted({bug for record in ran for bug in _bugs(record)})
 
 
 @dataclass
@@ -41,6 +61,8 @@ class Diff:
     better: list[Change] = field(default_factory=list)
     other: list[Change] = field(default_factory=list)
     still_failing: int = 0
+    notes: list[str] = field(default_factory=list)
+    """How the runs differ in what was asked of them. The text is theirs, and may be anything."""
 
     @property
     def is_worse(self) -> bool:
@@ -59,6 +81,7 @@ def compare(old: Run, new: Run) -> Diff:
             getattr(diff, direction).append(change)
         elif change.new and change.new.has_failed:
             diff.still_failing += 1
+    diff.notes = list(_notes(old, new))
     return diff
 
 
@@ -66,8 +89,23 @@ def grouped(changes: list[Change]) -> list[list[Change]]:
     """Changes of one kind and one signature together, largest group first."""
     groups = defaultdict(list)
     for change in changes:
-        groups[change.verdicts, gist(change.cause)].append(change)
+        groups[change.verdicts, gist(change.cause), tuple(change.bugs)].append(change)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def about(bug_id: str) -> str:
+    """The bug in one line. One of another project is in no catalogue, and has only its link."""
+    entry = catalogue.load().get(bug_id)
+    return f"{bug_id}: {entry.breaks if entry else marker.link(bug_id)}"
+
+
+def is_same_failure(first: str, second: str) -> bool:
+    """By their signatures. Older files have only the start of one, with no mark of the cut."""
+    ours, theirs = (
+        [gist(piece.partition(' File "')[0]) for piece in text.split(CUT) if piece]
+        for text in (first, second)
+    )
+    return bool(first) == bool(second) and all(a == b for a, b in zip(ours, theirs, strict=False))
 
 
 def gist(signature: str) -> str:
@@ -86,7 +124,8 @@ def _direction(old: Record | None, new: Record | None) -> str | None:
         return "worse"
     if _standing(new) < _standing(old):
         return "better"
-    if _standing(new) == 2 and gist(new.signature) != gist(old.signature):
+    is_another_failure = _standing(new) == 2 and not is_same_failure(old.signature, new.signature)
+    if is_another_failure or _is_another_bug(old, new) or _has_grown(old, new):
         return "worse"  # the failure that was accepted is not this one
     return None if (old.verdict, _bugs(old)) == (new.verdict, _bugs(new)) else "other"
 
@@ -98,8 +137,26 @@ def _standing(record: Record) -> int:
     return 1 if record.verdict == "known" else 2
 
 
-def _left_the_gpu(old: Record | None, new: Record) -> bool:
-    return old is not None and (old.device, new.device) == ("cuda", "cpu") and not new.signature
+def _left_the_gpu(old: Record, new: Record) -> bool:
+    return (old.device, new.device) == ("cuda", "cpu") and new.verdict != "skipped"
+
+
+def _is_another_bug(old: Record, new: Record) -> bool:
+    return old.verdict == new.verdict == "known" and bool(_bugs(new) - _bugs(old))
+
+
+def _has_grown(old: Record, new: Record) -> bool:
+    return bool(old.mismatch_size) and new.mismatch_size / old.mismatch_size >= _GROWTH - 1e-9
+
+
+def _size(record: Record) -> str:
+    return (
+        "NaN or infinity" if record.mismatch_size >= NOT_FINITE else f"{record.mismatch_size:.3g}"
+    )
+
+
+def _names(record: Record) -> str:
+    return ", ".join(sorted(_bugs(record)))
 
 
 def _bugs(record: Record) -> set[str]:
@@ -108,6 +165,18 @@ def _bugs(record: Record) -> set[str]:
 
 def _label(record: Record | None) -> str:
     return MISSING if record is None else record.verdict
+
+
+def _notes(old: Run, new: Run) -> Iterator[str]:
+    before, after = old.setting, new.setting
+    if before.selection and after.selection:
+        if before.selection != after.selection:
+            yield f"the selections differ: {before.selection} -> {after.selection}"
+    elif old.records.keys() - new.records.keys():
+        yield "the selections may differ: not both files say which tests were asked for"
+    for name in ("seed", "nproc", "device"):
+        if getattr(before, name) != getattr(after, name):
+            yield f"the runs differ in {name}: {getattr(before, name)} -> {getattr(after, name)}"
 
 
 def _versions(old: Run, new: Run) -> list[str]:

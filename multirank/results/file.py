@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gzip
 import json
+import shutil
 import zlib
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,18 @@ from multirank.results.record import Record, Run, Setting
 
 FORMAT = "multirank-results"
 VERSION = 1
+_ALWAYS_SAID = (
+    "versions",
+    "torch_commit",
+    "machine",
+    "cores",
+    "gpus",
+    "sweep",
+    "started",
+    "device",
+    "backend",
+    "nproc",
+)
 
 
 class BadResults(BadInput):
@@ -21,12 +35,16 @@ class BadResults(BadInput):
 
 
 class Writer:
+    """Raises OSError, and leaves the file with whole lines, if the disk is full."""
+
     def __init__(self, path: Path, setting: Setting) -> None:
-        if path.is_file() and path.stat().st_size and not _looks_like_results(path):
-            raise FileExistsError(0, "it is not a results file, so it will not be overwritten")
+        _refuse_other_files(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("w", encoding="utf-8", buffering=1)
-        self._line({"format": FORMAT, "version": VERSION, **dataclasses.asdict(setting)})
+        self._file = path.open("wb", buffering=0)
+        self._whole = 0
+        fields = dataclasses.asdict(setting)
+        said = {name: value for name, value in fields.items() if value or name in _ALWAYS_SAID}
+        self._line({"format": FORMAT, "version": VERSION, **said})
 
     def add(self, record: Record) -> None:
         self._line({name: value for name, value in dataclasses.asdict(record).items() if value})
@@ -36,17 +54,51 @@ class Writer:
         self._file.close()
 
     def _line(self, data: dict[str, Any]) -> None:
-        self._file.write(json.dumps(data, separators=(",", ":")) + "\n")
+        left = line = (json.dumps(data, separators=(",", ":")) + "\n").encode()
+        try:
+            while left:
+                left = left[self._file.write(left) :]
+        except OSError:
+            with self._file, contextlib.suppress(OSError):
+                self._file.truncate(self._whole)
+            raise
+        self._whole += len(line)
+
+
+def set_aside(path: Path) -> Path | None:
+    """Moves an earlier run out of a new one's way, and returns where to. Raises OSError.
+
+    A file in which no test ran, as after a mistyped path, does not push out one in which some did.
+    """
+    _refuse_other_files(path)
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    previous = path.with_name(f"{path.name}.previous")
+    _refuse_other_files(previous, previous.name)
+    with contextlib.suppress(BadResults):  # what can't be read may still be mended by hand
+        verdicts = {record.verdict for record in read(path).records.values()}
+        if not verdicts or (verdicts <= {"error", "skipped"} and previous.exists()):
+            return previous if previous.exists() else None
+    if path.is_symlink():
+        shutil.copyfile(path, previous)
+    else:
+        path.replace(previous)
+    return previous
 
 
 def write(path: Path, run: Run) -> None:
     """Replaces the file whole, or not at all."""
     draft = path.with_name(f".{path.name}.draft")
-    writer = Writer(draft, run.setting)
-    for record in run.records.values():
-        writer.add(record)
-    writer.close(complete=run.complete)
-    draft.replace(path)
+    try:
+        writer = Writer(draft, run.setting)
+        for record in run.records.values():
+            writer.add(record)
+        writer.close(complete=run.complete)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise BadResults(f"{path} could not be written: {error.strerror}") from None
 
 
 def read(path: Path) -> Run:
@@ -104,6 +156,9 @@ def _text(path: Path) -> str:
         raise BadResults(f"{path}: not a multirank results file: it is not text") from None
 
 
-def _looks_like_results(path: Path) -> bool:
-    with path.open("rb") as file:
-        return FORMAT.encode() in file.read(100)
+def _refuse_other_files(path: Path, subject: str = "it") -> None:
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if FORMAT.encode() not in file.read(100):
+                text = f"{subject} is not a results file, so it will not be overwritten"
+                raise FileExistsError(0, text)

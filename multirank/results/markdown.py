@@ -31,6 +31,7 @@ def summary(run: Run) -> str:
 def diff(found: diffs.Diff) -> str:
     lines = [f"### multirank: {'something is worse' if found.is_worse else 'nothing is worse'}", ""]
     lines += [f"- {code(line)}" for line in found.versions]
+    lines += [f"- {code(note, 600)}" for note in found.notes]
     lines += [f"- **{problem}**" for problem in found.problems]
     if found.still_failing:
         lines.append(f"- {found.still_failing} fail as they did before")
@@ -76,7 +77,8 @@ def _groups(title: str, changes: list[diffs.Change]) -> Iterator[str]:
     for group in groups[:_MOST_GROUPS]:
         first = group[0]
         verdicts = first.verdicts.removeprefix(f"{diffs.MISSING} -> ")
-        yield f"- **{verdicts}** ({len(group)}) {code(first.cause)}"
+        yield f"- **{verdicts}** ({len(group)}) {code(first.cause, 600)}"
+        yield from (f"  - {code(diffs.about(bug))}" for bug in first.bugs)
         yield from (f"  - {code(change.test, 200)}" for change in group[:_MOST_TESTS])
         if len(group) > _MOST_TESTS:
             yield f"  - and {len(group) - _MOST_TESTS} more"

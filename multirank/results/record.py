@@ -18,6 +18,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
     "float": (int, float),
 }
+NOT_FINITE = 1e308
+"""The `mismatch_size` of NaN or infinity, for which JSON has no number."""
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Record:
     launch: str | None = None
     duration: float = 0.0
     signature: str = ""
+    mismatch_size: float = 0.0
+    reruns: int = 0
     failure: str = ""
     skip_reason: str = ""
     rerun: str = ""
@@ -75,6 +79,8 @@ class Setting:
     gpus: list[str] = field(default_factory=list)
     nproc: int = 2
     sweep: str = ""
+    seed: int = 0
+    selection: str = ""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Setting:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+CUT = " [...]"
+"""Stands in a signature where text was left out."""
+
 _ANSI = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
@@ -17,6 +20,11 @@ def line(text: str, limit: int = 300) -> str:
     joined = " ".join(plain(text).split()).replace("##[", "## [")
     joined = f"\\{joined}" if joined.startswith("::") else joined
     return joined if len(joined) <= limit else f"{joined[: limit - 3]}..."
+
+
+def signature(text: str) -> str:
+    """As `line`, with room for the cause at its end."""
+    return line(text, 600)
 
 
 def code(text: str, limit: int = 300) -> str:

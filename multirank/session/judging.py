@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import shlex
 from typing import Any
 
 import pytest
 
-from multirank import folders, installed
+from multirank import chains, folders, installed
 from multirank.bugs import verdicts
 from multirank.failure import Failure
-from multirank.launch import output, placement
+from multirank.launch import placement
 from multirank.launch.fixture import GAPS, LAUNCHES
 from multirank.launch.launcher import Launcher
 from multirank.launch.settings import Settings
-from multirank.results.record import BugResult, Record
-from multirank.session import collection
+from multirank.results.record import NOT_FINITE, BugResult, Record
+from multirank.session import collection, excerpts, subtests
 
-_KEPT_OF_A_FAILURE = 6000
+_PROPERTIES = ("multirank_verdict", "multirank_device", "multirank_bug")
 
 
 def apply(
@@ -29,6 +30,9 @@ def apply(
     if _is_skip(report) and config.option.multirank_no_skips:
         report.longrepr = f"--multirank-no-skips: skipped: {skip_reason(report)}"
         report.outcome = "failed"
+    if subtests.is_running(item) and not report.failed:
+        vars(report)["multirank_says_nothing"] = True  # the test's own report is yet to come
+        return
     if not (collection.uses_multirank(item) or LAUNCHES in item.stash):
         return
     if report.passed and report.when != "call":
@@ -49,25 +53,50 @@ def apply(
         features=collection.features_of(item),
         rerun=_rerun(item, place["device"], launcher.settings),
     )
-    bugs = collection.bugs_of(item)
-    failure = Failure.from_exception(call.excinfo.value) if call.excinfo else None
-    if failure and record.verdict != "skipped":
-        record.signature = _signature(failure)
-    if record.verdict in ("passed", "new") and not hasattr(report, "wasxfail"):
-        if report.failed and failure is None:  # a strict xfail passed, or a subtest failed
-            failure = Failure([report.longreprtext], broken=True)
-        judgement = verdicts.judge(bugs, failure, installed.version, place["device"])
-        record.verdict = judgement.verdict
-        record.bugs = [BugResult(bug.id, bug.range, verdict) for bug, verdict in judgement.bugs]
-        _enforce(report, judgement)
-    else:
-        record.bugs = [BugResult(bug.id, bug.range, record.verdict) for bug in bugs]
+    record = _judge(item, call, report, record)
     if report.failed:
         record.failure = record.failure or report.longreprtext
         _add_to_failure(report, "rerun this case alone", record.rerun)
-    item.user_properties += _properties(record)
-    report.user_properties = list(item.user_properties)
+    others = without_verdict(item.user_properties)
+    item.user_properties[:] = report.user_properties = [*others, *_properties(record)]
     vars(report).update(multirank=dataclasses.asdict(record), multirank_notes=list(launcher.notes))
+
+
+def _judge(
+    item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport, record: Record
+) -> Record:
+    """Sets the report's outcome. Returns the record of the test's worst failure so far, if any."""
+    bugs = collection.bugs_of(item)
+    failure = Failure.from_exception(call.excinfo.value) if call.excinfo else None
+    if failure and record.verdict != "skipped":
+        record.signature = excerpts.signature(failure)
+        record.failure = excerpts.of_report(report.longreprtext, failure)
+        record.mismatch_size = _mismatch_size(failure)
+    if record.verdict == "new" and call.excinfo and chains.is_of_set_up(call.excinfo.value):
+        record.verdict = "error"
+        _add_to_failure(report, "verdict", "error: a fixture, a set-up or a teardown broke")
+    is_judged = record.verdict in ("passed", "new") and not hasattr(report, "wasxfail")
+    if is_judged:
+        if report.failed and failure is None:  # a strict xfail passed
+            failure = Failure([report.longreprtext], broken=True)
+        judgement = verdicts.judge(bugs, failure, installed.version, record.device or "cpu")
+    else:
+        judgement = verdicts.Judgement(record.verdict, [(bug, record.verdict) for bug in bugs])
+    own = subtests.Judged(record, judgement)
+    if subtests.is_running(item):
+        if report.failed:
+            subtests.keep(item, own)
+    elif failed := subtests.take(item):
+        failed += [own] * report.failed
+        judgement = verdicts.worst([each.judgement for each in failed])
+        record = next(each.record for each in failed if each.judgement.verdict == judgement.verdict)
+        record.duration = own.record.duration
+    if is_judged:
+        # A subtest's failure has its own report, which says why.
+        _enforce(report, own.judgement if report.failed else judgement)
+    record.verdict = judgement.verdict
+    record.bugs = [BugResult(bug.id, bug.range, verdict) for bug, verdict in judgement.bugs]
+    return record
 
 
 def plain_record(report: pytest.TestReport | pytest.CollectReport) -> Record:
@@ -78,8 +107,8 @@ def plain_record(report: pytest.TestReport | pytest.CollectReport) -> Record:
     elif report.failed:
         is_error = report.when != "call" or report.longreprtext.startswith("--multirank-no-skips")
         record.verdict = "error" if is_error else "new"
-        record.failure = output.shorten(report.longreprtext, _KEPT_OF_A_FAILURE)
-        record.signature = record.failure.strip().rpartition("\n")[2][:300]
+        record.failure = excerpts.of_report(report.longreprtext)
+        record.signature = excerpts.last_line(record.failure)
     return record
 
 
@@ -94,10 +123,11 @@ def _is_skip(report: pytest.TestReport) -> bool:
     return report.skipped and not hasattr(report, "wasxfail")
 
 
-def _signature(failure: Failure) -> str:
-    """The start of the exception, on one line: enough to tell failures apart and to group them."""
-    lines = [line.strip() for line in failure.errors[0].splitlines() if line.strip()]
-    return output.shorten(" ".join(lines[:2])[:300])
+def _mismatch_size(failure: Failure) -> float:
+    """The largest of the findings that are of the first one's kind."""
+    findings = failure.mismatch["findings"] if failure.mismatch else []
+    sizes = [f["size"] for f in findings if f["kind"] == findings[0]["kind"] and not f["problem"]]
+    return max((size if math.isfinite(size) else NOT_FINITE for size in sizes), default=0.0)
 
 
 def _enforce(report: pytest.TestReport, judgement: verdicts.Judgement) -> None:
@@ -117,6 +147,10 @@ def _add_to_failure(report: pytest.TestReport, title: str, text: str) -> None:
         add_section(title, text)
     else:
         report.longrepr = f"{report.longreprtext}\n\n{title}: {text}"
+
+
+def without_verdict(properties: list[tuple[str, object]]) -> list[tuple[str, object]]:
+    return [pair for pair in properties if pair[0] not in _PROPERTIES]
 
 
 def _properties(record: Record) -> list[tuple[str, Any]]:
@@ -139,6 +173,8 @@ def _rerun(item: pytest.Item, device: str, settings: Settings) -> str:
         words.append(f"--multirank-nproc={settings.nproc}")
     if settings.timeout != Settings.timeout:
         words.append(f"--multirank-timeout={settings.timeout:g}")
+    if seed := config.getoption("multirank_seed", 0):
+        words.append(f"--multirank-seed={seed}")
     if settings.share_gpus:
         words.append("--multirank-share-gpus")
     if cluster := settings.cluster:

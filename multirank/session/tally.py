@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from multirank.launch.settings import Settings
-from multirank.results import describe, markdown
-from multirank.results.file import Writer
-from multirank.results.record import Record, Run
-from multirank.session import collection, judging, options, summary
+from multirank.results import describe, file, markdown, text
+from multirank.results.record import Record, Run, Setting
+from multirank.session import collection, judging, options, selection, summary
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -32,18 +35,30 @@ class Tally:
         self._in_use = self._is_suite
         self._records: dict[str, Record] = {}
         self._notes: dict[str, None] = {}
-        self._writer: Writer | None = None
+        self._reruns: dict[str, int] = {}
+        self._path = options.path(config, "multirank_results")
+        self._previous: Path | None = None
+        self._writer: file.Writer | None = None
+        self._lost_results = False
         self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
 
     def _header(self) -> list[str]:
         self._header_shown = True
         return summary.header(self._settings)
 
+    def _setting(self) -> Setting:
+        return dataclasses.replace(
+            describe.this_run(self._settings),
+            seed=self._config.getoption("multirank_seed", 0),
+            selection=selection.describe(self._config),
+        )
+
     def pytest_sessionstart(self) -> None:
-        path = options.path(self._config, "multirank_results")
+        path = self._path
         if path is not None and not self._config.option.collectonly:
             try:
-                self._writer = Writer(path, describe.this_run(self._settings))
+                self._previous = file.set_aside(path)
+                self._writer = file.Writer(path, self._setting())
             except OSError as error:
                 raise pytest.UsageError(f"--multirank-results: {path}: {error.strerror}") from None
 
@@ -59,21 +74,47 @@ class Tally:
         if not report.passed:
             self._keep(judging.plain_record(report))
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (data := getattr(report, "multirank", None)) is not None:
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures: this attempt does not count
+            self._records.pop(report.nodeid, None)
+            self._reruns[report.nodeid] = getattr(report, "rerun", 0) + 1
+        elif report.when == "teardown" and self._is_of_a_dropped_attempt(report):
+            report.user_properties = judging.without_verdict(report.user_properties)  # for JUnit
+        elif hasattr(report, "multirank_says_nothing"):
+            return
+        elif (data := getattr(report, "multirank", None)) is not None:
             self._in_use = True
             self._notes |= dict.fromkeys(vars(report)["multirank_notes"])
             self._keep(Record.from_dict(data))
         elif report.when == "call" or not report.passed:
             self._keep(judging.plain_record(report))
 
+    def _is_of_a_dropped_attempt(self, report: pytest.TestReport) -> bool:
+        return getattr(report, "rerun", 0) < self._reruns.get(report.nodeid, 0)
+
     def _keep(self, record: Record) -> None:
         earlier = self._records.get(record.id)
         if earlier is not None and earlier.has_failed and not record.has_failed:
             return  # a failed subtest stays a failure
+        record.reruns = self._reruns.get(record.id, 0)
         self._records[record.id] = record
         if self._writer is not None:
-            self._writer.add(record)
+            with self._writing():
+                self._writer.add(record)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The tests go on without their results file, and the run fails at its end."""
+        try:
+            yield
+        except OSError as error:
+            self._writer, self._lost_results = None, True
+            self._say(f"FAILED: {self._path} is incomplete: {error.strerror}")
+
+    def _say(self, note: str) -> None:
+        self._in_use = True
+        self._notes[text.line(note, 1000)] = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -84,11 +125,24 @@ class Tally:
         cut_short = session.shouldfail or session.shouldstop
         complete = session.exitstatus in _RAN_TO_THE_END and not cut_short
         if self._writer is not None:
-            self._writer.close(complete=complete)
+            with self._writing():
+                self._writer.close(complete=complete)
+        if self._lost_results and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._step_summary and self._in_use and self._records:
-            run = Run(describe.this_run(self._settings), self._records, complete)
-            with open(self._step_summary, "a", encoding="utf-8") as file:
-                print(markdown.summary(run), file=file)
+            self._write_step_summary(self._step_summary, complete)
+        if self._previous and (self._lost_results or not complete or not self._records):
+            self._say(f"the results of an earlier run are kept in {self._previous}")
+        if flaky := sum(r.reruns > 0 and not r.has_failed for r in self._records.values()):
+            self._notes[f"{flaky} passed only when run again"] = None
+
+    def _write_step_summary(self, path: str, complete: bool) -> None:
+        written = markdown.summary(Run(self._setting(), self._records, complete))
+        try:
+            with open(path, "a", encoding="utf-8") as step_summary:
+                print(written, file=step_summary)
+        except OSError as error:
+            self._say(f"GITHUB_STEP_SUMMARY: {path} could not be written: {error.strerror}")
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         lines = summary.closing(list(self._records.values()), self._notes)

@@ -3,7 +3,7 @@
 import pytest
 from test_grid import run_cell
 
-from fixtures.gaps import Mismatch
+from fixtures.gaps import Mismatch, require
 from fixtures.grid import reducing
 from multirank import RankError
 
@@ -27,7 +27,7 @@ def test_reduce(torchrun, to_reduce, tmp_path_factory, seed, capsys):
         return found
 
     failure = attempt(to_reduce)
-    assert failure, f"{to_reduce.name} does not fail here"
+    require(failure, f"{to_reduce.name} does not fail here")
     smallest = reducing.reduce(to_reduce, failure, attempt)
     say(f"\nsmallest: {smallest.name}")
     say(f"needs: {', '.join(reducing.ingredients(smallest)) or 'nothing but DDP'}")

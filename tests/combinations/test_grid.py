@@ -3,7 +3,7 @@
 conftest.py chooses the cells. docs/grid.md has the axes, and docs/oracle.md the comparison.
 """
 
-from fixtures.gaps import assert_matches_reference
+from fixtures.gaps import assert_matches_reference, require
 from fixtures.grid import build
 
 
@@ -14,7 +14,8 @@ def test_cell(torchrun, cell, tmp_path, seed, properties):
 def run_cell(torchrun, cell, tmp_path, seed, properties):
     if cell["scale"] != "real":
         rank, world_size = cell.means("scale"), build.SIMULATED_RANKS
-        assert torchrun.simulate(build.simulate, cell, world_size=world_size, rank=rank)
+        shapes = torchrun.simulate(build.simulate, cell, world_size=world_size, rank=rank)
+        require(shapes, "the model has no parameter")
         return
     runs = torchrun(build.train, cell, tmp_path, seed, nproc=build.ranks(cell, torchrun.nproc))
     for run in runs:

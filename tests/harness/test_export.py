@@ -5,14 +5,16 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from fixtures.grid import cells
 from fixtures.plans import optimizers
-from multirank import RankError, cli, folders
+from multirank import RankError, cli, folders, suite_run
 from multirank.export.spelling import Speller
 from multirank.failure import Failure
+from multirank.results import file
 
 FOUNDING = {
     "torchtune2682": "tp-float8-compile-aot-nosp",
@@ -36,25 +38,60 @@ def with_its_markers(report, case):
     return pytest.param(f"{report} and {case}]", marks=[*marks, *slow], id=report)
 
 
-@pytest.mark.parametrize("test", [with_its_markers(*pair) for pair in FOUNDING.items()])
-def test_a_founding_report_ends_the_same_way(test, tmp_path):
+def run_exported(test, tmp_path):
     folder, blockers = tmp_path / "for upstream", tmp_path / "blockers"
     assert cli.main(["export", test, "-o", str(folder)]) == 0
     blockers.mkdir()
     for name in ("pytest", "multirank"):
         (blockers / f"{name}.py").write_text(f"raise ModuleNotFoundError({name!r})")
     words = re.search(r"^ +torchrun (.*)", (folder / "README.md").read_text(), re.MULTILINE)[1]
-    done = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *words.split()],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(blockers), "DEVICE": "cpu"},
         capture_output=True,
         text=True,
     )
+
+
+@pytest.mark.parametrize("test", [with_its_markers(*pair) for pair in FOUNDING.items()])
+def test_a_founding_report_ends_the_same_way(test, tmp_path):
+    done = run_exported(test, tmp_path)
     if done.returncode != 0:
         said = re.sub(r"(?m)^\[rank\d+\]: ?", "", done.stderr)
         raise RankError(said, 0, Failure.from_text(said))
     assert "passed" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("test", ["pytorch140898 and not zeroed", "pytorch176076 and apart"])
+def test_a_report_that_a_release_may_refuse_ends_as_its_test_does(test, tmp_path):
+    results = tmp_path / "results.jsonl"
+    assert cli.main(["run", "tests/issues", "-k", test, f"--multirank-results={results}"]) == 0
+    (record,) = file.read(results).records.values()
+    done = run_exported(test, tmp_path)
+    if record.verdict == "known":
+        assert record.signature.partition("Mismatch: ")[2][:30] in done.stderr
+        assert done.returncode != 0 and "AttributeError" not in done.stderr
+    else:
+        assert (
+            "passed" if record.verdict == "passed" else "cannot run"
+        ) in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_every_report_can_be_exported_and_has_all_that_it_imports():
+    options = ["-p", "export_check", "-q", "tests/issues"]
+    variables = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path[1:]])}
+    done = subprocess.run(
+        suite_run.command(sys.executable, options),
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    reports = list((folders.suite() / "tests" / "issues").glob("test_*.py"))
+    assert f"exported {len(reports)} reports" in done.stdout
 
 
 def test_a_selection_of_several_is_refused_with_the_choices(tmp_path, capsys):

@@ -13,7 +13,9 @@ releases = st.tuples(st.integers(0, 2), st.integers(8, 11), st.integers(0, 2))
 prerelease_suffixes = st.sampled_from(
     [".dev20250801+cu128", ".dev0", "a0+git1a2b3c", "rc1", "+git1a2b3c", "a0+50eac811a6.nv25.9"]
 )
-build_suffixes = st.sampled_from(["", "+cpu", "+cu128", "+rocm6.4", "+cpu.cxx11.abi", ".post1"])
+build_suffixes = st.sampled_from(
+    ["", "+cpu", "+cu128", "+rocm6.4", "+rocm7.0.0.git1a2b3c4d", "+cpu.cxx11.abi", ".post1"]
+)
 operators = st.sampled_from(["<", "<=", ">", ">=", "==", "!="])
 
 
@@ -72,6 +74,8 @@ def test_a_range_is_refused_just_when_it_is_empty(low, high):
         (">=2.4,<2.10", "2.9.1", INSIDE),
         (">=2.4,<2.9", "2.9.1rc1", OUTSIDE),
         (">=2.4,<2.9", "2.9.0a0+git1a2b3c", Position(False, certain=False)),
+        (">=2.4,<2.9", "2.9.0+rocm7.0.0.git1a2b3c4d", OUTSIDE),
+        (">=2.4,<2.9", "2.9.0a0+50eac811a6.nv25.9", Position(False, certain=False)),
         ("==2.9.*", "2.9.1rc1", INSIDE),
         ("==2.9.*", "2.10.0.dev1", Position(False, certain=False)),
         ("~=2.9.0", "2.9.0.dev1", Position(True, certain=False)),

@@ -8,7 +8,7 @@ from support import nightly, record, run_of
 
 from multirank import cli, folders
 from multirank.errors import BadInput
-from multirank.releases import bisection, candidates, environments, evidence, sets
+from multirank.releases import bisection, candidates, environments, evidence, sets, sweep
 from multirank.releases.bisection import Outcome
 from multirank.results import file
 
@@ -31,6 +31,24 @@ def test_bisect_finds_a_nightly_and_steps_over_builds_that_say_nothing(index, ca
         == 1
     )
     assert "nothing to bisect" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("trouble", ["missing", "unreadable"])
+def test_an_index_that_does_not_answer_is_not_one_with_no_builds(index, tmp_path, trouble):
+    ends = Version(nightly(1)), Version(nightly(7))
+    page = tmp_path / "index" / "torchao" / "index.html"
+    page.unlink()
+    if trouble == "unreadable":
+        page.mkdir()
+    with pytest.raises(BadInput, match="the package index"):
+        candidates.between("torchao", *ends, ["--default-index", index])
+
+
+def test_a_stored_signature_loses_its_paths_and_keeps_its_cause():
+    signature = 'E: from user code: File "/home/a.py", line 1 [...] KeyError: 1'
+    compact = sweep._compact(record("t", "known", signature=signature, rerun="pytest"), seed=3)
+    assert compact.signature == "E: from user code: [...] KeyError: 1"
+    assert compact.rerun == "pytest"
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 
 import psutil
 
-from benchmark import plan
+from benchmark import plan, report
 from multirank import installed
 from multirank.launch import hardware
 
@@ -51,9 +51,14 @@ def main() -> None:
     )
     parser.add_argument("--soak", action="store_true", help="make 1,000 warm calls instead")
     parser.add_argument("--watched", action="store_true", help="time steps under `check` instead")
+    parser.add_argument(
+        "--report", action="store_true", help="time the matrix of 30 runs of 10,000 tests instead"
+    )
     arguments = parser.parse_args()
     print(f"torch {installed.version('torch')}, {hardware.cores()} cores\n")
     with tempfile.TemporaryDirectory() as folder:
+        if arguments.report:
+            return report.measure(Path(folder), arguments.repeats)
         if arguments.soak or arguments.watched:
             test = "soak.py" if arguments.soak else "watched.py"
             sys.exit(_pytest(test, ["-s"], Path(folder), {}).wait())
@@ -92,16 +97,16 @@ def _measure(name: str, ranks: int, repeats: int, folder: Path) -> Measured:
     print(f"measuring {name} on {ranks} ranks", file=sys.stderr)
     test, options, kept_up = LAUNCHERS[name]
     counts = _KEPT_UP_REPEATS if kept_up else dict.fromkeys(BODIES, repeats)
-    report = folder / "junit.xml"
+    junit = folder / "junit.xml"
     variables = {plan.VARIABLE: json.dumps({"ranks": ranks, "repeats": counts})}
-    process = _pytest(test, [*options, f"--junitxml={report}"], folder, variables)
+    process = _pytest(test, [*options, f"--junitxml={junit}"], folder, variables)
     peak = 0
     while process.poll() is None:
         peak = max(peak, _memory(process))
         time.sleep(1)
     if process.returncode != 0:
         sys.exit(f"{name} failed:\n{(folder / 'log').read_text()}")
-    cases = list(ElementTree.parse(report).iter("testcase"))
+    cases = list(ElementTree.parse(junit).iter("testcase"))
     seconds = {
         body: statistics.median(t for c in cases if body in c.attrib["name"] for t in _times(c))
         for body in BODIES

@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import errno
+import gc
 import json
 import os
 import shutil
@@ -18,8 +19,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from multirank.errors import BadInput
-from multirank.results import file, markdown, matrix, page
+from multirank.results import condensed, file, headings, markdown, page
 from multirank.results.record import Run
+
+_SUFFIXES = (".html", ".md", ".json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,16 +34,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output
-    render = {".html": page.render, ".md": markdown.the_matrix, ".json": _durations}
-    if output.suffix.lower() not in render:
-        raise BadInput(f"-o {output}: the name must end in one of {', '.join(render)}")
+    suffix = output.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise BadInput(f"-o {output}: the name must end in one of {', '.join(_SUFFIXES)}")
+    gc.disable()  # it would walk the records again and again, and they hold no cycle
     try:
         _refuse_results(output, arguments.files)
-        runs = matrix.in_order(map(file.read, arguments.files))
-        _replace(Path(os.path.realpath(output)), render[output.suffix.lower()](runs))
+        if suffix == ".json":
+            text = _durations(headings.in_order(map(file.read, arguments.files)))
+        else:
+            render = page.render if suffix == ".html" else markdown.the_matrix
+            text = render(condensed.read(arguments.files), output.parent)
+        _replace(Path(os.path.realpath(output)), text)
     except OSError as error:
         raise BadInput(f"-o {output}: {error.strerror}; nothing was replaced") from None
-    print(f"{output}: {len(runs)} runs")
+    finally:
+        gc.enable()
+    print(f"{output}: {len(arguments.files)} runs")
     return 0
 
 

@@ -13,7 +13,7 @@ from multirank.results.record import NOT_FINITE, Record, Run
 from multirank.results.text import CUT
 
 MISSING = "missing"
-_GROWTH = 10
+GROWTH = 10
 """A mismatch this many times larger is no longer the one that was accepted."""
 
 
@@ -146,7 +146,7 @@ def _is_another_bug(old: Record, new: Record) -> bool:
 
 
 def _has_grown(old: Record, new: Record) -> bool:
-    return bool(old.mismatch_size) and new.mismatch_size / old.mismatch_size >= _GROWTH - 1e-9
+    return bool(old.mismatch_size) and new.mismatch_size / old.mismatch_size >= GROWTH - 1e-9
 
 
 def _size(record: Record) -> str:

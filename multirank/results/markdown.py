@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from multirank.bugs import marker
+from multirank.bugs.verdicts import FAILING
 from multirank.results import diff as diffs
-from multirank.results import matrix
+from multirank.results import headings, links, matrix
 from multirank.results.record import Run
 from multirank.results.text import code
 
@@ -22,8 +24,11 @@ def summary(run: Run) -> str:
         code(matrix.describe(run)),
         "",
     ]
-    if bugs := matrix.bug_rows([run]):
-        lines += _table(["bug", "verdict"], [[_bug(r.name), r.cells[0].verdict] for r in bugs])
+    if bugs := matrix.bug_rows([run], unmarked_too=False):
+        worst_first = (*FAILING, *matrix.PRESENT, *matrix.STATES)
+        bugs.sort(key=lambda row: worst_first.index(row.cells[0][0]))
+        rows = [[_bug(r.id, Path()), r.cells[0][0], _breaks(r), _workaround(r)] for r in bugs]
+        lines += _table(["bug", "verdict", "what breaks", "workaround"], rows)
     failed = [diffs.Change(r.id, None, r) for r in records if r.has_failed]
     return "\n".join([*lines, *_groups("Failures", failed)])
 
@@ -41,28 +46,69 @@ def diff(found: diffs.Diff) -> str:
     return "\n".join(lines)
 
 
-def the_matrix(runs: Sequence[Run]) -> str:
-    heads = [code(matrix.title(run)) for run in runs]
-    lines = []
-    for title, rows in (("bug", matrix.bug_rows(runs)), ("feature", matrix.feature_rows(runs))):
-        name = _bug if title == "bug" else code
+def the_matrix(runs: Sequence[Run], folder: Path = Path()) -> str:
+    """Newest release first. Links to pages lead from `folder`."""
+    runs = headings.in_order(runs)[::-1]
+    heads = [code(", ".join(lines)) for lines in headings.of(runs)]
+    bugs = matrix.bug_rows(runs)
+    lines = _table(["run", "tests run", "failing", "bugs"], _summaries(runs, heads, bugs))
+    by_bug = [[_in_words(row, folder), *(_on(*cell) for cell in row.cells)] for row in bugs]
+    by_feature = [
+        [code(name), *(_counted(tests, run) for run in runs)]
+        for name, tests in matrix.combinations(runs).items()
+    ]
+    for title, rows in (("bug", by_bug), ("feature", by_feature)):
         for start in range(0, len(runs) if rows else 0, _RUNS_ACROSS):
             part = slice(start, start + _RUNS_ACROSS)
-            body = [[name(row.name), *map(_cell, row.cells[part])] for row in rows]
-            lines += _table([title, *heads[part]], body)
+            lines += _table([title, *heads[part]], [[name, *rest[part]] for name, *rest in rows])
     return "\n".join(lines)
 
 
-def _cell(cell: matrix.Summary) -> str:
-    if cell.verdict == matrix.NOT_RUN:
-        return "not run"
-    text = cell.counts if cell.show_counts else cell.verdict
-    return f"{text} ({', '.join(map(code, cell.devices))})" if cell.devices else text
+def _summaries(
+    runs: Sequence[Run], heads: Sequence[str], bugs: Sequence[matrix.BugRow]
+) -> list[list[str]]:
+    total = len({name for run in runs for name in run.records})
+    rows = []
+    for column, (run, head) in enumerate(zip(runs, heads, strict=True)):
+        ran = sum(record.verdict != "skipped" for record in run.records.values())
+        tests = f"{ran} of {total} (partial)" if ran < total else f"all {total}"
+        failing = sum(record.has_failed for record in run.records.values())
+        states = Counter(row.cells[column][0] for row in bugs)
+        present = "; ".join(f"{states[state]} {state}" for state in matrix.PRESENT if states[state])
+        tests += "" if run.complete else ", incomplete"
+        rows.append([head, tests, str(failing), present or "none"])
+    return rows
 
 
-def _bug(bug_id: str) -> str:
-    link = marker.link(bug_id)
-    return f"[{code(bug_id)}]({link})" if link.startswith("https://") else code(bug_id)
+def _counted(tests: Sequence[str], run: Run) -> str:
+    records = [run.records[name] for name in tests if name in run.records]
+    if not records:
+        return matrix.NOT_RUN
+    absent = f", {len(tests) - len(records)} not run" if len(records) < len(tests) else ""
+    return _on(matrix.counts(records) + absent, matrix.devices(records))
+
+
+def _on(text: str, devices: Sequence[str]) -> str:
+    return f"{text} ({', '.join(map(code, devices))})" if devices else text
+
+
+def _in_words(row: matrix.BugRow, folder: Path) -> str:
+    workaround = f"Workaround: {_workaround(row)}" if row.entry else ""
+    return "<br>".join(filter(None, [_bug(row.id, folder), _breaks(row), workaround]))
+
+
+def _breaks(row: matrix.BugRow) -> str:
+    """The catalogue's words are Markdown already. A bug that it lacks is known by its error."""
+    return row.entry.breaks.replace("|", r"\|") if row.entry else code(row.error, 160)
+
+
+def _workaround(row: matrix.BugRow) -> str:
+    return (row.entry.workaround or "none known").replace("|", r"\|") if row.entry else ""
+
+
+def _bug(bug_id: str, folder: Path) -> str:
+    link = links.to_bug(bug_id, folder)
+    return f"[{code(bug_id)}]({link})" if link else code(bug_id)
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -2,106 +2,151 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
+from packaging.requirements import Requirement
 
-from multirank import installed
-from multirank.bugs.verdicts import WORST_FIRST
+from multirank import folders
+from multirank.bugs import ranges
+from multirank.bugs.verdicts import SHOWN, WORST_FIRST
+from multirank.corpus import catalogue
+from multirank.corpus.entries import Entry
+from multirank.results import headings
 from multirank.results.record import Record, Run
 
+IN_RANGE = "in range, not run"
+OUT_OF_RANGE = "out of range"
+"""Its tests were stopped by another bug, on versions that no range of this one holds."""
 NOT_RUN = "not run"
+STATES = (*WORST_FIRST[:-1], OUT_OF_RANGE, "skipped", NOT_RUN)
+"""What a test can say of a bug, worst first."""
+PRESENT = ("regressed", "known", "masked", IN_RANGE)
+"""The states in which a release has the bug."""
+_HARMLESS = STATES[STATES.index("passed") :]
+
+Said = list[tuple[str, Record]]
+"""Tests, each with what it says of a bug."""
 
 
 @dataclass(frozen=True)
-class Summary:
-    """Of several tests in one run."""
-
-    verdict: str
-    counts: str
-    devices: list[str]
-    show_counts: bool
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    cells: list[Summary]
-
-
-def in_order(runs: Iterable[Run]) -> list[Run]:
-    def key(run: Run) -> object:
-        versions = [_version(run.setting.versions.get(name)) for name in installed.PACKAGES]
-        return versions, run.setting.device, run.setting.started
-
-    return sorted(runs, key=key)  # type: ignore[arg-type]
-
-
-def title(run: Run) -> str:
-    versions = run.setting.versions
-    text = f"torch {versions.get('torch')}"
-    text += f", ao {versions['torchao']}" if versions.get("torchao") else ""
-    return text if run.complete else f"{text}, incomplete"
+class BugRow:
+    id: str
+    entry: Entry | None
+    """None for a bug of another project."""
+    ranges: list[str]
+    error: str
+    """The start of a failure in which it showed."""
+    cells: list[tuple[str, list[str]]]
+    """For each run, the state and the devices on which that was seen."""
 
 
 def describe(run: Run) -> str:
     setting = run.setting
     versions = ", ".join(f"{name} {found}" for name, found in setting.versions.items() if found)
-    gpus = "".join(f", {count} x {name}" for name, count in Counter(setting.gpus).items())
+    gpus = f", {headings.gpus(setting)}" if setting.gpus else ""
     return f"{versions}; {setting.device} with {setting.backend}{gpus}; {setting.started}"
 
 
 def counts(records: Iterable[Record]) -> str:
-    return _counts([record.verdict for record in records]) or "no test"
+    tally = Counter(record.verdict for record in records)
+    return ", ".join(f"{tally[v]} {v}" for v in WORST_FIRST if tally[v]) or "no test"
 
 
-def bug_verdict(record: Record, bug_id: str) -> str | None:
-    """The worst that a test says of a bug. A test that died of another bug says nothing more."""
-    verdicts = [bug.verdict for bug in record.bugs if bug.id == bug_id]
-    worst = min(verdicts, key=WORST_FIRST.index, default=None)
-    return "masked" if worst == "passed" and record.signature else worst
+def devices(records: Iterable[Record]) -> list[str]:
+    return sorted({r.device for r in records if r.device and r.verdict != "skipped"})
 
 
-def bug_rows(runs: Sequence[Run]) -> list[Row]:
-    seen: dict[str, list[list[tuple[str, Record]]]] = defaultdict(lambda: [[] for _ in runs])
+def bug_state(record: Record, bug_id: str) -> str:
+    """The worst that a test says of a bug that it is marked with."""
+    worst = min([bug.verdict for bug in record.bugs if bug.id == bug_id], key=WORST_FIRST.index)
+    return OUT_OF_RANGE if worst == "passed" and record.signature else worst
+
+
+def bug_rows(runs: Sequence[Run], *, unmarked_too: bool = True) -> list[BugRow]:
+    """Runs of the suite get a row for each bug of the catalogue, even one that none tested."""
+    known = catalogue.load()
+    said: dict[str, list[Said]] = defaultdict(lambda: [[] for _ in runs])
     for column, run in enumerate(runs):
         for record in run.records.values():
-            for bug_id in {bug.id for bug in record.bugs}:
-                seen[bug_id][column].append((str(bug_verdict(record, bug_id)), record))
-    return [Row(name, [_of_a_bug(cell) for cell in seen[name]]) for name in sorted(seen)]
+            if record.bugs:
+                for bug_id in {bug.id for bug in record.bugs}:
+                    said[bug_id][column].append((bug_state(record, bug_id), record))
+    latest = _latest(runs)
+    is_suite = unmarked_too and is_of_the_suite(latest)
+    marked = defaultdict(set)
+    for bug in (bug for record in latest.values() for bug in record.bugs):
+        marked[bug.id].add(bug.when)
+    rows = []
+    for bug_id in sorted(said.keys() | (known if is_suite else ()), key=_by_number):
+        entry = known.get(bug_id)
+        whens = entry.ranges if entry else sorted(marked[bug_id])
+        cells = [_cell(bug_id, whens, *pair) for pair in zip(runs, said[bug_id], strict=True)]
+        errors = (r.signature for cell in said[bug_id] for state, r in cell if state in SHOWN)
+        rows.append(BugRow(bug_id, entry, whens, next(errors, ""), cells))
+    return rows
 
 
-def feature_rows(runs: Sequence[Run]) -> list[Row]:
-    seen: dict[str, list[list[tuple[str, Record]]]] = defaultdict(lambda: [[] for _ in runs])
-    for column, run in enumerate(runs):
-        for record in run.records.values():
-            if record.features:
-                seen[" + ".join(record.features)][column].append((record.verdict, record))
-    return [Row(name, [_summary(cell, True) for cell in seen[name]]) for name in sorted(seen)]
+def is_of_the_suite(tests: Iterable[str]) -> bool:
+    files = {name.partition("::")[0] for name in tests if "::" in name}
+    return any(os.path.isfile(folders.suite() / name) for name in files)
 
 
-def _of_a_bug(cell: list[tuple[str, Record]]) -> Summary:
-    """One test that got through says more of a bug than another that was stopped on the way."""
-    telling = [pair for pair in cell if pair[0] != "masked"]
-    return _summary(telling if any(v == "passed" for v, _ in telling) else cell, False)
+def combinations(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """The tests of each combination of features, in any of the runs."""
+    found = defaultdict(list)
+    for name, words in features(runs).items():
+        if words:
+            found[" + ".join(words)].append(name)
+    return dict(sorted(found.items()))
 
 
-def _summary(cell: list[tuple[str, Record]], show_counts: bool) -> Summary:
-    verdicts = [verdict for verdict, _ in cell]
-    devices = {r.device for verdict, r in cell if r.device and verdict != "skipped"}
-    worst = min(verdicts, key=WORST_FIRST.index, default=NOT_RUN)
-    return Summary(worst, _counts(verdicts), sorted(devices), show_counts)
+def features(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """Of every test. A record that pytest alone made, as for some skips, names none."""
+    found: dict[str, list[str]] = {}
+    for run in runs:
+        for name, record in run.records.items():
+            if not found.get(name):
+                found[name] = record.features
+    return found
 
 
-def _counts(verdicts: list[str]) -> str:
-    tally = Counter(verdicts)
-    return ", ".join(f"{tally[verdict]} {verdict}" for verdict in WORST_FIRST if tally[verdict])
-
-
-def _version(text: str | None) -> Version:
+def holds(when: str, run: Run) -> bool:
+    """A nightly at a bound may have the bug, so it counts. What cannot be read holds nothing."""
     try:
-        return Version(text or "0")
-    except InvalidVersion:
-        return Version("0")
+        at = ranges.locate(_parsed(when), run.setting.versions.get)
+    except ValueError:
+        return False
+    return at.inside or not at.certain
+
+
+@functools.cache
+def _parsed(when: str) -> list[Requirement]:
+    return ranges.parse_described(when)
+
+
+def _cell(bug_id: str, whens: Sequence[str], run: Run, said: Said) -> tuple[str, list[str]]:
+    state = min((state for state, _ in said), key=STATES.index, default=NOT_RUN)
+    if state in _HARMLESS and any(holds(when, run) for when in whens):
+        # A test that has the bug only on other releases passes here, and proves nothing.
+        ran = (record for _, record in said if record.verdict != "skipped")
+        tried = {bug.when for record in ran for bug in record.bugs if bug.id == bug_id}
+        if not any(holds(when, run) for when in tried):
+            return IN_RANGE, []
+    return state, devices(record for its, record in said if its == state)
+
+
+def _latest(runs: Sequence[Run]) -> dict[str, Record]:
+    """Each test as it last ran, so that a range which has since been closed is not believed."""
+    found: dict[str, Record] = {}
+    for run in sorted(runs, key=lambda run: run.setting.started):
+        found |= run.records
+    return found
+
+
+def _by_number(bug_id: str) -> tuple[str, int, str]:
+    name, _, number = bug_id.partition("#")
+    return name.lower(), len(number), bug_id

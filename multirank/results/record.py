@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field
 from typing import Any, TypeVar
 
 from multirank.bugs.verdicts import FAILING, WORST_FIRST
 
 T = TypeVar("T")
+Check = Callable[[object], bool]
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "str": (str,),
@@ -99,19 +101,31 @@ def _build(kind: type[T], data: object) -> T:
     if not isinstance(data, dict):
         raise ValueError(f"expected an object, not {data!r:.40}")
     values = {}
-    for spec in dataclasses.fields(kind):  # type: ignore[arg-type]
-        if spec.name in data:
-            values[spec.name] = data[spec.name]
-            if not _is_a(data[spec.name], str(spec.type)):
-                raise ValueError(f"{spec.name!r} is not a {spec.type}")
-        elif spec.default is dataclasses.MISSING and spec.default_factory is dataclasses.MISSING:
-            raise ValueError(f"{spec.name!r} is missing")
+    for name, annotation, fits, is_needed in _fields(kind):  # type: ignore[arg-type]
+        if name in data:
+            values[name] = value = data[name]
+            if not fits(value):
+                raise ValueError(f"{name!r} is not a {annotation}")
+        elif is_needed:
+            raise ValueError(f"{name!r} is missing")
     return kind(**values)
 
 
-def _is_a(value: object, annotation: str) -> bool:
+@functools.cache
+def _fields(kind: Any) -> list[tuple[str, str, Check, bool]]:
+    """Worked out once, as a report may read 300,000 records."""
+    return [
+        (f.name, str(f.type), _check(str(f.type)), f.default is f.default_factory is MISSING)
+        for f in dataclasses.fields(kind)
+    ]
+
+
+def _check(annotation: str) -> Check:
     if annotation.startswith("list["):
-        return isinstance(value, list) and all(_is_a(item, annotation[5:-1]) for item in value)
+        fits = _check(annotation[5:-1])
+        return lambda value: isinstance(value, list) and all(map(fits, value))
     if annotation.startswith("dict[str, "):
-        return isinstance(value, dict) and all(_is_a(v, annotation[10:-1]) for v in value.values())
-    return isinstance(value, _TYPES.get(annotation, (dict,)))
+        fits = _check(annotation[10:-1])
+        return lambda value: isinstance(value, dict) and all(map(fits, value.values()))
+    types = _TYPES.get(annotation, (dict,))
+    return lambda value: isinstance(value, types)

@@ -13,9 +13,9 @@ UPSTREAM = {
     "fixed": "fixed",
     "by design": "by design",
     "feature request": "a feature request",
-    "closed": "closed, for a reason that was not read",
+    "closed": "closed",
     "unreported": "unreported",
-    "unknown": "unknown, as the thread could not be read",
+    "unknown": "unknown",
 }
 """What upstream says of a report, and how that is worded."""
 NO_DEFECT = ("by design", "feature request")
@@ -37,7 +37,9 @@ class Sign:
     where: str = ""
     """Given for a message that other faults have too."""
     hints: bool = True
-    """Whether such a message, with no frames at all, is still worth a "possibly"."""
+    """Whether such a message, without its frames, is still worth a "possibly"."""
+    sure: bool = True
+    """False where other faults give the same message from the same frames."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Facts:
     provided: str = ""
     """What else it takes, where no word says it."""
     upstream: Upstream | None = None
-    in_logs: Sign | None = None
+    in_logs: tuple[Sign, ...] | None = None
+    """None where the marker's own signature serves."""
 
 
 def parse(
@@ -63,7 +66,7 @@ def parse(
         ingredients,
         provided,
         None if upstream is None else _upstream(upstream),
-        None if in_logs is None else _sign(in_logs),
+        None if in_logs is None else _signs(in_logs),
     )
 
 
@@ -79,12 +82,20 @@ def _upstream(value: object) -> Upstream:
     )
 
 
+def _signs(value: object) -> tuple[Sign, ...]:
+    return tuple(map(_sign, value if isinstance(value, list | tuple) else [value]))
+
+
 def _sign(value: object) -> Sign:
     """A `match` that is left out is the marker's own, and so is a `where`."""
-    if not isinstance(value, dict) or not set(value) <= {"match", "where", "hints"}:
-        raise ValueError(f"in_logs must be a dict of any of match, where and hints, not {value!r}")
+    if not isinstance(value, dict) or not set(value) <= {"match", "where", "hints", "sure"}:
+        raise ValueError(
+            f"in_logs must be a dict of any of match, where, hints and sure, or a list of them, "
+            f"not {value!r}"
+        )
     return Sign(
         patterns.of_error("in_logs: match", value["match"]).pattern if "match" in value else "",
         patterns.of_place("in_logs: where", value["where"]).pattern if "where" in value else "",
         bool(value.get("hints", True)),
+        bool(value.get("sure", True)),
     )

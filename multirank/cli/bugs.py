@@ -1,34 +1,78 @@
-"""List the known bugs of the installed versions, with no rank started.
+"""List the known bugs of a recipe, of some versions, or of a move to others.
 
+    multirank bugs --recipe "fsdp2 float8 adamw8bit compile"
+    multirank bugs --on "torch==2.7.1 torchao==0.11.0" --to "torch==2.16.0 torchao==0.18.0"
+
+It starts no rank. Only -k and --update, which collect the tests, need torch.
 Exit status: 0, whether or not there are any; 2 for bad input.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
+import shlex
+import sys
 
-from multirank import installed
-from multirank.corpus import listing
+from multirank.bugs import recipes
+from multirank.corpus import catalogue, listing, updating, versions
+from multirank.corpus.answer import Answer, Question
+from multirank.errors import BadInput
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-k", default="", metavar="WORDS", help="as for pytest: 'fsdp2 and float8'")
-    parser.add_argument("--all", action="store_true", help="the bugs of every release")
-    parser.add_argument("--markdown", action="store_true", help="as the docs' catalogue")
-    parser.add_argument("--update", action="store_true", help="store what the markers now say")
+    option = parser.add_argument
+    option("--recipe", metavar="WORDS", help=f"a job's ingredients, of: {' '.join(recipes.WORDS)}")
+    option("-k", default="", metavar="WORDS", help="the bugs of the tests that pytest's -k selects")
+    releases = parser.add_mutually_exclusive_group().add_argument
+    releases("--on", metavar="VERSIONS", help="in place of the installed ones: 'torch==2.7.1'")
+    releases("--all", action="store_true", help="the bugs of every release")
+    option("--to", metavar="VERSIONS", help="what moving to these fixes, brings and leaves")
+    output = parser.add_mutually_exclusive_group().add_argument
+    output("--json", action="store_true", help="print the answer as data")
+    output("--markdown", action="store_true", help="as the docs' catalogue")
+    output("--update", action="store_true", help="in a clone: store what the markers now say")
 
 
 def main(arguments: argparse.Namespace) -> int:
     if arguments.update:
-        listing.update()
+        print("\n".join(f"Wrote {path}" for path in updating.update()) or "Nothing has changed.")
         return 0
-    known = listing.read([f"-k={arguments.k}"] if arguments.k else [])
-    shown = [entry for entry in known if arguments.all or entry.ways_on(installed.version)]
+    question = _question(arguments)
+    known = updating.collect([f"-k={arguments.k}"]) if arguments.k else catalogue.load().values()
+    answer = Answer(list(known), question)
     if arguments.markdown:
-        print(listing.as_markdown(shown))
-        return 0
-    for entry in shown:
-        print(listing.as_text(entry), end="\n\n")
-    here = sum(bool(entry.ways_on(installed.version)) for entry in known)
-    print(f"{here} of {len(known)} bugs are known on {installed.in_words()}")
+        print(listing.as_markdown([found.entry for found in answer.bugs]))
+    else:
+        print(json.dumps(answer.as_data(), indent=2) if arguments.json else answer.as_text())
+    if arguments.k and not answer.bugs:
+        print(_try_a_recipe(arguments.k), file=sys.stderr if arguments.json else sys.stdout)
     return 0
+
+
+def _question(arguments: argparse.Namespace) -> Question:
+    try:
+        recipe = None if arguments.recipe is None else recipes.parse(arguments.recipe)
+    except ValueError as error:
+        raise BadInput(f"--recipe: {error}") from None
+    if arguments.on is not None:
+        on = versions.parse(arguments.on, "--on")
+    else:
+        on = {} if arguments.all else versions.here()
+    if arguments.to is None:
+        return Question(recipe, on)
+    if arguments.all or arguments.markdown:
+        raise BadInput("--to goes with neither --all nor --markdown")
+    to = versions.parse(arguments.to, "--to")
+    if not on:
+        raise BadInput("torch is not installed, so --to needs --on to say where the move starts")
+    return Question(recipe, on, on | to)
+
+
+def _try_a_recipe(expression: str) -> str:
+    words = [word for word in expression.split() if word != "and"]
+    recipe = " ".join(words) if set(words) <= set(recipes.WORDS) else "fsdp2 float8 compile"
+    return (
+        "-k looks only at the tests that it selects. For every bug that a job can meet, try:\n"
+        f"  multirank bugs --recipe {shlex.quote(recipe)}"
+    )

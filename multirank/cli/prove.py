@@ -1,7 +1,8 @@
 """Prove the tests of reports: sweep the releases, and write the ranges that the runs show.
 
 A test is refused if it never showed its bug, has no control that passes beside the bug, or fails
-some other way. A proven test's results join those in releases/, judged by the new ranges.
+some other way. A proven test's results join those in releases/, judged by the new ranges,
+and the catalogue is updated.
 Exit status: 0 if all are proven, 1 if one is refused, 2 for bad input.
 """
 
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from multirank import folders
 from multirank.cli import arguments as shared
-from multirank.corpus import proof, rewriting
+from multirank.corpus import catalogue, proof, rewriting, updating
 from multirank.errors import BadInput
 from multirank.releases import sets, sweep
 from multirank.releases.environments import Store
@@ -46,7 +47,17 @@ def main(arguments: argparse.Namespace) -> int:
         print("refused: a range can't be proven while a set has not run")
         return 1
     proven = [_settle(root, name, proof.of_file(runs, name), out) for name in names]
+    if any(proven) and not arguments.here:
+        _update_catalogue()
     return 0 if all(proven) else 1
+
+
+def _update_catalogue() -> None:
+    try:
+        for path in updating.update():
+            print(f"Wrote {path}")
+    except BadInput as error:  # the proof stands, as it needs no torch here
+        print(f"The catalogue is not updated, so run {catalogue.UPDATE} beside torch: {error}")
 
 
 def _name(path: Path, root: Path) -> str:

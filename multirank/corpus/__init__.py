@@ -1,1 +1,1 @@
-"""The reports as a whole: listing them, starting a new one, and proving it."""
+"""The reports as a whole: their catalogue, the questions put to it, and proving a new one."""

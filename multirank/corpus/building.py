@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from multirank.bugs import marker, merging
 from multirank.bugs.facts import Facts, Sign, Upstream
@@ -18,7 +19,7 @@ def entry(
 ) -> Entry:
     """`unmarked` is for a report that no release shows, and so no marker names."""
     facts = [unmarked] if unmarked else [bug.facts for bug in bugs]
-    signs = [unmarked.in_logs] if unmarked else list(map(_sign, bugs))
+    signs = (unmarked.in_logs or ()) if unmarked else [s for bug in bugs for s in _signs(bug)]
     breaks, workaround = entries.description(about)
     return Entry(
         id=bug_id,
@@ -35,7 +36,7 @@ def entry(
         ways=[Way("", list(map(list, unmarked.needs)), unmarked.provided)]
         if unmarked
         else _ways(bugs),
-        signs=sorted({sign for sign in signs if sign}, key=repr),
+        signs=sorted({sign for sign in signs if sign.match}, key=repr),
     )
 
 
@@ -51,8 +52,8 @@ def _ways(bugs: Sequence[KnownBug]) -> list[Way]:
     ]
 
 
-def _sign(bug: KnownBug) -> Sign | None:
-    given = bug.facts.in_logs or Sign("")
-    match = given.match or (bug.match.pattern if bug.match else "")
-    where = given.where or (bug.where.pattern if bug.where else "")
-    return Sign(match, where, given.hints) if match else None
+def _signs(bug: KnownBug) -> Iterator[Sign]:
+    for given in [Sign("")] if bug.facts.in_logs is None else bug.facts.in_logs:
+        match = given.match or (bug.match.pattern if bug.match else "")
+        where = given.where or (bug.where.pattern if bug.where else "")
+        yield dataclasses.replace(given, match=match, where=where)

@@ -1,4 +1,4 @@
-"""A pytest plugin that turns collected tests into the catalogue. `listing.read` loads it."""
+"""A pytest plugin that turns collected tests into the catalogue. `updating` loads it."""
 
 from __future__ import annotations
 

@@ -1,55 +1,45 @@
-"""Reads the catalogue from the suite, and words it for a terminal or for the docs."""
+"""Words an entry of the catalogue: for a terminal, as data, or for the docs."""
 
 from __future__ import annotations
 
-import tempfile
+import dataclasses
+import os
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 
-from multirank import folders, suite_run
-from multirank.corpus import catalogue
-from multirank.corpus.entries import Entry, Way
+from multirank import folders
+from multirank.bugs import facts
+from multirank.corpus.entries import Entry
 
 _UNPROVEN = "not yet proven"
+_NO_RANGE = "none could be proven"
 _HEAD = """# The catalogue
 
-Every bug that the suite knows, from `multirank bugs --all --markdown`. Without those options it
-lists the bugs of the installed versions. [The reports](reports.md) says how a range is proven.
+The suite knows {count} bugs. For upstream, {no_defect} of them are by design or feature requests;
+they are here because they hurt all the same. [`multirank bugs` and `multirank explain`](known-bugs.md)
+pick out yours, and that page explains the columns. [The reports](reports.md) says how a range is
+proven. `multirank bugs --update` writes this page.
 
-| report | what breaks | needs | range | first fixed | workaround |
-| --- | --- | --- | --- | --- | --- |
+| report | what breaks | needs | range | first fixed | workaround | upstream |
+| --- | --- | --- | --- | --- | --- | --- |
 """
 
 
-def read(pytest_args: Sequence[str]) -> list[Entry]:
-    with tempfile.TemporaryDirectory(prefix="multirank-bugs-") as folder:
-        path = Path(folder, "catalogue.json")
-        options = ["--collect-only", f"--multirank-catalogue={path}", *pytest_args]
-        suite_run.quietly("multirank.corpus.collecting", options)
-        return catalogue.read(path)
-
-
-def update() -> None:
-    """Writes the two files that are made from the markers."""
-    page, found = folders.clone() / "docs" / "catalogue.md", read([])
-    catalogue.path().write_text(catalogue.as_stored(found), "utf-8")
-    page.write_text(as_markdown(found) + "\n", "utf-8")
-    catalogue.load.cache_clear()
-
-
-def as_text(entry: Entry) -> str:
+def as_text(entry: Entry, details: Sequence[str] = ()) -> str:
     lines = [
-        f"{entry.id}  {entry.link}" + ("" if entry.proven else f"  ({_UNPROVEN})"),
         entry.breaks or f"See {entry.file}.",
+        *details,
         f"workaround: {entry.workaround or 'none known'}",
+        f"range: {_range(entry, '')}",
         f"first fixed: {_first_fixed(entry)}",
+        f"upstream: {_upstream(entry)}",
     ]
-    wrapped = (
-        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ")
-        for line in lines[1:]
-    )
-    return "\n".join([lines[0], *wrapped])
+    return "\n".join([f"{entry.id}  {link(entry)}", *(wrapped(line, "  ") for line in lines)])
+
+
+def as_data(entry: Entry) -> dict[str, object]:
+    data = dataclasses.asdict(entry)
+    return {key: value for key, value in data.items() if key not in ("marked", "signs")}
 
 
 def as_markdown(found: Sequence[Entry]) -> str:
@@ -58,22 +48,52 @@ def as_markdown(found: Sequence[Entry]) -> str:
         (
             f"[{entry.id}]({entry.link.removeprefix('docs/')})",
             f"{entry.breaks} ([test](../{entry.file}))",
-            " or ".join(dict.fromkeys(map(_needs, entry.ways))),
-            " or ".join(f"`{text}`" for text in entry.ranges)
-            + ("" if entry.proven else f", {_UNPROVEN}"),
+            needs(entry, "`"),
+            _range(entry, "`"),
             _first_fixed(entry),
             entry.workaround or "none known",
+            _upstream(entry),
         )
         for entry in found
     )
     escaped = ([cell.replace("|", r"\|") for cell in row] for row in rows)
-    return _HEAD + "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+    no_defect = sum(entry.upstream.state in facts.NO_DEFECT for entry in found)
+    head = _HEAD.format(count=len(found), no_defect=no_defect)
+    return head + "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+
+
+def link(entry: Entry) -> str:
+    """For a terminal: the page of an unreported bug as a path that opens from here."""
+    if entry.link.startswith("https://"):
+        return entry.link
+    page = folders.suite() / entry.link
+    return min(os.path.relpath(page), str(page), key=len)
+
+
+def needs(entry: Entry, quote: str = "") -> str:
+    ways = []
+    for way in entry.ways:
+        words = " ".join("|".join(either) for either in way.needs)
+        ways.append(", ".join(filter(None, [words and f"{quote}{words}{quote}", way.provided])))
+    return "; or ".join(dict.fromkeys(ways))
+
+
+def wrapped(line: str, indent: str = "") -> str:
+    """Whole words only, so that an id or an option can be copied."""
+    wrapper = textwrap.TextWrapper(100, indent, f"{indent}  ")
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    return wrapper.fill(line)
+
+
+def _range(entry: Entry, quote: str) -> str:
+    text = " or ".join(f"{quote}{one}{quote}" for one in entry.ranges)
+    return (text if entry.proven else f"{text}, {_UNPROVEN}") if text else _NO_RANGE
 
 
 def _first_fixed(entry: Entry) -> str:
     return " or ".join(entry.fixed_in) or "none yet"
 
 
-def _needs(way: Way) -> str:
-    words = " ".join("|".join(either) for either in way.needs)
-    return ", ".join(filter(None, [words and f"`{words}`", way.provided]))
+def _upstream(entry: Entry) -> str:
+    state, read, note = dataclasses.astuple(entry.upstream)
+    return facts.UPSTREAM[state] + (f": {note}" if note else "") + (f" ({read})" if read else "")

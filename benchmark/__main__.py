@@ -18,8 +18,7 @@ from xml.etree import ElementTree
 import psutil
 
 from benchmark import plan, report
-from multirank import installed
-from multirank.launch import hardware
+from multirank import installed, machine
 
 BODIES = ("all_reduce", "fsdp2_step", "compiled_step")
 BASELINE = "MultiProcessTestCase"
@@ -55,7 +54,7 @@ def main() -> None:
         "--report", action="store_true", help="time the matrix of 30 runs of 10,000 tests instead"
     )
     arguments = parser.parse_args()
-    print(f"torch {installed.version('torch')}, {hardware.cores()} cores\n")
+    print(f"torch {installed.version('torch')}, {machine.cores()} cores\n")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.report:
             return report.measure(Path(folder), arguments.repeats)

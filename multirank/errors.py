@@ -8,17 +8,24 @@ from multirank.failure import Failure
 
 
 class RankError(Exception):
-    """A rank failed. `rank` is the first to fail, not one whose collective broke afterwards."""
+    """A rank failed. `rank` is the first to fail, not one whose collective broke afterwards.
+
+    If the rank raised an exception, this is an instance of that exception's class too.
+    """
 
     __module__ = "multirank"
 
     def __init__(self, text: str, rank: int, failure: Failure) -> None:
-        super().__init__(text)
+        self.args = (text,)
         self.rank = rank
         self.multirank_failure = failure
 
+    def __str__(self) -> str:
+        return str(self.args[0])
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.rank, self.multirank_failure)
+        kind = RankTimeout if isinstance(self, RankTimeout) else RankError
+        return kind, (str(self), self.rank, self.multirank_failure)
 
 
 class RankTimeout(RankError):

@@ -38,10 +38,6 @@ class Failure:
     parts: list[Failure] = field(default_factory=list)
     """See `to_explain`; empty where that is the failure itself."""
 
-    def __post_init__(self) -> None:
-        # From JSON, the parts come as dicts.
-        self.parts[:] = [Failure(**p) if isinstance(p, dict) else p for p in self.parts]
-
     @property
     def to_explain(self) -> list[Failure]:
         """What signatures are tried on: one for each member of a group, each with its causes alone.
@@ -91,8 +87,8 @@ def _carried(link: BaseException) -> Failure | None:
 
 def _alone(link: BaseException) -> Failure:
     carried = _carried(link)
-    if carried and not isinstance(link, AssertionError):  # its frames are those of a rank
-        return carried
+    if carried and (hasattr(link, "rank") or not isinstance(link, AssertionError)):
+        return carried  # its frames are those of a rank
     places = [
         place
         for frame, _ in traceback.walk_tb(link.__traceback__)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+import platformdirs
+
 from multirank.errors import BadInput
 
 PACKAGE = Path(__file__).resolve().parent
@@ -14,7 +16,7 @@ def cache() -> Path:
     """Holds only what can be made again: built kernels, and environments of other releases."""
     if chosen := os.environ.get("MULTIRANK_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multirank"
+    return platformdirs.user_cache_path("multirank")
 
 
 def suite() -> Path:

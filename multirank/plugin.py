@@ -7,11 +7,14 @@ from collections.abc import Generator
 import pytest
 
 from multirank.bugs import marker
-from multirank.launch import placement
-from multirank.launch.fixture import Torchrun
-from multirank.launch.launcher import Launcher
+from multirank.launch.driver.fixture import RUNNING, Torchrun
+from multirank.launch.driver.launcher import Launcher
+from multirank.launch.gpus import placement
 from multirank.session import collection, judging, options, subtests
+from multirank.session.debugging import PostMortem
+from multirank.session.progress import Progress
 from multirank.session.tally import Tally
+from multirank.session.timeouts import Timeouts
 
 _LAUNCHER = pytest.StashKey[Launcher]()
 
@@ -22,6 +25,12 @@ def torchrun(request: pytest.FixtureRequest) -> Torchrun:
     return Torchrun(request.config.stash[_LAUNCHER], request.node)
 
 
+@pytest.fixture(scope="session")
+def session_torchrun(request: pytest.FixtureRequest) -> Torchrun:
+    """`torchrun`, for fixtures of any scope."""
+    return Torchrun(request.config.stash[_LAUNCHER], request.session)
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add(parser)
 
@@ -30,11 +39,17 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", marker.HELP)
     for word, meaning in options.features(config).items():
         config.addinivalue_line("markers", f"{word}: {meaning}")
-    settings = options.settings(config)
-    config.stash[_LAUNCHER] = launcher = Launcher(settings)
+    chosen = options.chosen(config)
+    config.stash[_LAUNCHER] = launcher = Launcher(chosen)
     config.add_cleanup(launcher.close)
+    config.pluginmanager.register(Timeouts(launcher), "multirank-timeouts")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Tally(config, settings), "multirank-tally")
+        config.pluginmanager.register(Tally(config, chosen), "multirank-tally")
+        config.pluginmanager.register(Progress(config), "multirank-progress")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    PostMortem.install(session.config, session.config.stash[_LAUNCHER])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -44,6 +59,15 @@ def pytest_make_collect_report(
     report = yield
     collection.review(collector, report)
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    item.session.stash[RUNNING] = item
+    try:
+        return (yield)
+    finally:
+        item.config.stash[_LAUNCHER].release()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,4 +91,4 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
     xdists = yield
     if not config.getini("multirank_suite"):
         return xdists
-    return min(xdists, placement.workers_that_fit(options.settings(config)))
+    return min(xdists, placement.workers_that_fit(options.chosen(config)))

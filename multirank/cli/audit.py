@@ -1,7 +1,7 @@
 """Check that a run on a GPU runner used its GPUs, and skipped no more than is explained.
 
-A skip is explained if the test needs more GPUs than the runner should have, or if the sweep's
-results for the same release have the same skip for want of a feature.
+A skip is explained if the stored results of the same release have it too, for want of a feature,
+or if the GPU has no float8. Too few GPUs explain nothing, as ranks can share them.
 Exit status: 0 if all is explained, 1 if not, 2 for bad input.
 """
 

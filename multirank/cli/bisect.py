@@ -18,7 +18,7 @@ from multirank.bugs import ranges
 from multirank.cli import arguments as shared
 from multirank.errors import BadInput
 from multirank.releases import bisection, candidates, sets, trial
-from multirank.releases.bisection import Outcome
+from multirank.releases.bisection import Behaviour
 from multirank.releases.environments import Store
 from multirank.releases.trial import NoResults, progress
 from multirank.releases.uv import UvFailed
@@ -57,9 +57,9 @@ def main(arguments: argparse.Namespace) -> int:
     index = ["--index", arguments.index, "--index-strategy=unsafe-best-match"] * bool(
         arguments.index
     )
-    others, tried = _others(arguments), dict[Version, Outcome]()
+    others, tried = _others(arguments), dict[Version, Behaviour]()
 
-    def attempt(version: Version) -> Outcome:
+    def attempt(version: Version) -> Behaviour:
         if version not in tried:
             tried[version] = _attempt(arguments, others, index, version)
         return tried[version]
@@ -103,7 +103,7 @@ def _others(arguments: argparse.Namespace) -> list[str]:
 
 def _attempt(
     arguments: argparse.Namespace, others: Sequence[str], index: Sequence[str], version: Version
-) -> Outcome:
+) -> Behaviour:
     test = arguments.test
     selection = [test] if ".py" in test or "/" in test else ["-k", test]
     selection += arguments.pytest_arg
@@ -111,10 +111,10 @@ def _attempt(
     wanted = [f"{arguments.package}=={version}", *others]
     try:
         with Store(arguments.disk).environment(wanted, index=index) as environment:
-            outcome = bisection.outcome_of(trial.run(environment, selection, here=arguments.here))
+            outcome = bisection.behaviour_of(trial.run(environment, selection, here=arguments.here))
     except UvFailed as error:
-        outcome = Outcome(unusable=f"would not install: {error}")
+        outcome = Behaviour(unusable=f"would not install: {error}")
     except NoResults as error:
-        outcome = Outcome(unusable=f"ran no test: {error}")
+        outcome = Behaviour(unusable=f"ran no test: {error}")
     progress(f"  it {signature(str(outcome))}")
     return outcome

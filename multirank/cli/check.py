@@ -18,11 +18,13 @@ from typing import Any
 
 import pytest
 
+from multirank import output
 from multirank.errors import BadCall, BadInput, LaunchError, RankError
-from multirank.launch import checking, output
-from multirank.launch.call import Request
-from multirank.launch.launcher import Launcher
-from multirank.launch.settings import MAX_NPROC, Settings
+from multirank.launch.driver import checking
+from multirank.launch.driver.call import Request
+from multirank.launch.driver.launcher import Launcher
+from multirank.launch.options import MAX_NPROC, Options
+from multirank.launch.protocol import Task
 from multirank.oracle.mismatch import Mismatch, NotChecked
 
 _STATUS = {"match": 0, "mismatch": 1, "failed": 1, "not checked": 3}
@@ -33,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("--nproc", type=int, default=2, metavar="N", help="ranks (default: %(default)s)")
     option("--steps", type=int, default=3, metavar="K", help="to compare (default: %(default)s)")
-    option("--timeout", type=float, default=Settings.timeout, metavar="SECONDS")
+    option("--timeout", type=float, default=Options.timeout, metavar="SECONDS")
     option("--device", choices=("auto", "cpu", "cuda"), default="auto")
     option("--json", action="store_true", help="print the answer as data")
     option("script", metavar="SCRIPT")
@@ -44,7 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     request = _request(arguments)
     printed: list[tuple[int, str, str]] = []
     print(f"multirank: starting {request.nproc} ranks of {arguments.script}", file=sys.stderr)
-    with contextlib.closing(Launcher(Settings(arguments.device, launch="cold"))) as launcher:
+    with contextlib.closing(Launcher(Options(arguments.device, launch="cold"))) as launcher:
         try:
             launched = launcher.launch(request)
             printed = launched.outcome.printed
@@ -71,10 +73,10 @@ def _request(arguments: argparse.Namespace) -> Request:
     if not 0 < arguments.timeout < math.inf:
         raise BadInput(f"--timeout must be a positive number of seconds, not {arguments.timeout}")
     try:
-        call, spec = checking.call(arguments.script, arguments.arguments, {}, arguments.steps)
+        script = checking.script(arguments.script, arguments.arguments)
     except BadCall as error:
         raise BadInput(str(error)) from None
-    return Request(arguments.nproc, arguments.timeout, call, spec | {"modules": {}})
+    return Request(arguments.nproc, arguments.timeout, Task(script, arguments.steps))
 
 
 def _last_words(printed: list[tuple[int, str, str]]) -> str:

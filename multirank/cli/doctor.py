@@ -19,12 +19,12 @@ import subprocess
 import sys
 import time
 
-from multirank import __version__, installed
+from multirank import __version__, installed, machine
 from multirank.bugs import ranges
 from multirank.errors import LaunchError
-from multirank.launch import hardware, placement, probes
-from multirank.launch.launcher import Launcher
-from multirank.launch.settings import Settings
+from multirank.launch.driver.launcher import Launcher, probe
+from multirank.launch.gpus import hardware, placement, probes
+from multirank.launch.options import Options
 
 _NIGHTLY_DAYS = 7
 _BUILT_FROM_SOURCE = re.compile(r"git[0-9a-f]*|g[0-9a-f]+(\.d\d{8})?")
@@ -32,7 +32,7 @@ _BUILT_FROM_SOURCE = re.compile(r"git[0-9a-f]*|g[0-9a-f]+(\.d\d{8})?")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--share-gpus", action="store_true", help="also try several ranks on one GPU"
+        "--share-gpus", action="store_true", help="where ranks share a GPU, try NCCL first"
     )
     parser.add_argument(
         "--nightly", action="store_true", help="only check that fresh nightlies are installed"
@@ -42,18 +42,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.nightly:
         return _check_nightlies()
-    settings = Settings(share_gpus=arguments.share_gpus)
+    chosen = Options(share_gpus=arguments.share_gpus)
     _say("multirank", __version__)
     _say("python", f"{platform.python_version()} at {sys.executable}")
     for package, version in installed.versions().items():
         _say(package, version or "not installed")
     found = hardware.detect()
-    _say("cores", f"{hardware.cores()}; -n auto would take {placement.workers_that_fit(settings)}")
+    _say("cores", f"{machine.cores()}; -n auto would take {placement.workers_that_fit(chosen)}")
     _say("GPUs", ", ".join(gpu.name for gpu in found.gpus) or f"none: {found.why_none}")
     _say("compiler", _compiler())
-    _say("2 ranks", placement.usual(settings)[1])
-    works = [_try(dataclasses.replace(settings, launch=mode)) for mode in ("cold", "auto")]
-    return 0 if all(works) else 1
+    _say("2 ranks", placement.describe(chosen))
+    devices = [_try(dataclasses.replace(chosen, launch=mode)) for mode in ("cold", "auto")]
+    if "cpu" in devices and (found.gpus or found.unused):
+        why = found.why_none or "ranks could not share it; the cause is above"
+        _say("WARNING", f"this machine has a GPU, and tests would run on the CPU: {why}")
+    return 0 if all(devices) else 1
 
 
 def _check_nightlies() -> int:
@@ -95,12 +98,13 @@ def _compiler() -> str:
     return said.partition("\n")[0]
 
 
-def _try(settings: Settings) -> bool:
-    topic = "cold" if settings.launch == "cold" else "warm"
-    with contextlib.closing(Launcher(settings)) as launcher:
+def _try(chosen: Options) -> str | None:
+    """The device that ranks work on, if they do."""
+    topic = "cold" if chosen.launch == "cold" else "warm"
+    with contextlib.closing(Launcher(chosen)) as launcher:
         try:
             started = time.monotonic()
-            launched = launcher.launch(probes.request(probes.abilities, 2))
+            launched = launcher.launch(probe(probes.abilities, 2))
             seconds = time.monotonic() - started
             error = launched.outcome.error
         except LaunchError as failure:
@@ -108,13 +112,12 @@ def _try(settings: Settings) -> bool:
         if error is not None:
             _say(topic, f"fails: {error}")
         elif launched.mode == topic:
-            _say(
-                topic,
-                f"works on {launched.device} with {launched.backend} ({seconds:.0f} s to start)",
-            )
+            where = launched.where
+            place = f"{where.device} with {where.backend}" + ", sharing a GPU" * where.shared
+            _say(topic, f"works on {place} ({seconds:.0f} s to start)")
         if error is None and topic == "cold":
             for name, ability in launched.outcome.values[0].items():
                 _say(name, ability)
         for note in launcher.notes:
             _say(topic, note)
-    return error is None
+    return launched.where.device if error is None else None

@@ -91,7 +91,7 @@ class Torchrun:
         if device().type == "cuda":
             torch.cuda.set_device(device())
         if simulated is None:
-            dist.init_process_group("nccl" if device().type == "cuda" else "gloo")
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device().type == "cuda" else "gloo")
             return
         from torch.testing._internal.distributed.fake_pg import FakeStore
 

@@ -1,4 +1,4 @@
-"""How pytest, parents and ranks talk: lines of JSON appended to files in a private folder.
+"""How messages travel: as lines of JSON, appended to files in a private folder.
 
 Files outlive a writer that crashes, need no port, and work across machines that share the folder.
 On one machine a named pipe, the bell, wakes the reader at once; without one the reader polls.
@@ -11,74 +11,32 @@ import json
 import os
 import select
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-Message = dict[str, Any]
+import msgspec
+
+from multirank.launch.protocol import Event, JobFolder, Message, News
+
+M = TypeVar("M", bound=Message)
 TICK = 0.1
 """The longest that any process waits before it looks around again, in seconds."""
 
 
-@dataclass(frozen=True)
-class JobFolder:
-    """The names of a job's files."""
-
-    path: Path
-
-    @property
-    def spec(self) -> Path:
-        return self.path / "job.json"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "torchrun.log"
-
-    @property
-    def orders(self) -> Path:
-        return self.path / "orders"
-
-    def events(self, source: int | str) -> Path:
-        return self.path / f"events-{source}"
-
-    def bell(self, listener: int | str) -> Path:
-        return self.path / f"bell-{listener}"
-
-    def call(self, number: int) -> CallFolder:
-        return CallFolder(self.path / f"call-{number}")
-
-    def tell(self, source: int | str, event: str, **fields: Any) -> None:
-        """Sends an event to pytest."""
-        append(self.events(source), {"event": event, **fields})
-        ring(self.bell("pytest"))
-
-
-@dataclass(frozen=True)
-class CallFolder:
-    """The names of one call's files."""
-
-    path: Path
-
-    @property
-    def spec(self) -> Path:
-        return self.path / "call.json"
-
-    @property
-    def payload(self) -> Path:
-        return self.path / "payload"
-
-    @property
-    def store(self) -> Path:
-        return self.path / "store"
-
-    def of(self, rank: int, kind: str) -> Path:
-        """`kind` is stdout, stderr, stack, result or failure."""
-        return self.path / f"rank{rank}.{kind}"
-
-
 def append(path: Path, message: Message) -> None:
+    # Python's own JSON, unlike msgspec's, keeps NaN, and the surrogates of undecodable names.
+    line = json.dumps(msgspec.to_builtins(message))
     with path.open("ab", buffering=0) as file:
-        file.write(json.dumps(message).encode() + b"\n")
+        file.write(line.encode() + b"\n")
+
+
+def load(path: Path, kind: type[M]) -> M:
+    return msgspec.convert(json.loads(path.read_bytes()), kind)
+
+
+def tell(folder: JobFolder, source: int | str, event: Event, call: int = 0) -> None:
+    append(folder.news(source), News(call, event))
+    ring(folder.bell("driver"))
 
 
 def ring(bell: Path) -> None:
@@ -105,14 +63,15 @@ def wait(descriptors: Sequence[int], seconds: float = TICK) -> None:
             os.read(descriptor, 65536)
 
 
-class Reader:
+class Reader(Generic[M]):
     """Gives each whole line of a file once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kind: Any) -> None:
         self._path = path
+        self._kind = kind
         self._offset = 0
 
-    def read(self) -> list[Message]:
+    def read(self) -> list[M]:
         try:
             with self._path.open("rb", buffering=0) as file:
                 file.seek(self._offset)
@@ -121,4 +80,4 @@ class Reader:
             return []
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
-        return [json.loads(line) for line in whole.splitlines()]
+        return [msgspec.convert(json.loads(line), self._kind) for line in whole.splitlines()]

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
 
 _device: str | None = None
-_end: Callable[[object], NoReturn]
 
 
 def device() -> torch.device:
@@ -24,11 +22,6 @@ def device() -> torch.device:
     return torch.device(_device)
 
 
-def end(outcome: object) -> NoReturn:
-    """Ends the call here, with no unwinding: as if it had returned this, or raised it."""
-    _end(outcome)
-
-
-def enter(device_name: str, end: Callable[[object], NoReturn]) -> None:
-    global _device, _end
-    _device, _end = device_name, end
+def enter(device_name: str) -> None:
+    global _device
+    _device = device_name

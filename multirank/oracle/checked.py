@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from multirank.oracle import tolerances
-from multirank.oracle.gaps import Run
+from multirank.oracle.gaps import Measured
 
 _MOST_NAMES = 6
 
 
 @dataclass
-class Seen(Run):
+class Seen(Measured):
     """What one rank measured and saw of a run that it watched."""
 
     wrappers: set[str] = field(default_factory=set)

@@ -37,7 +37,7 @@ class Gap:
 
 
 @dataclass
-class Run:
+class Measured:
     """What one rank measured."""
 
     noise: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from multirank.oracle.gaps import Gap, Run
+from multirank.oracle.gaps import Gap, Measured
 from multirank.oracle.mismatch import Finding, Mismatch
 from multirank.oracle.tolerances import TOLERANCES
 
@@ -25,7 +25,7 @@ _REASONS = {
 }
 
 
-def judge(runs: Sequence[Run]) -> None:
+def judge(runs: Sequence[Measured]) -> None:
     """Raises `Mismatch` for the first step in which any rank is beyond a tolerance."""
     __tracebackhide__ = True
     beyond = [
@@ -46,7 +46,7 @@ def judge(runs: Sequence[Run]) -> None:
             raise Mismatch(text, findings, len(runs))
 
 
-def _mismatch(beyond: list[tuple[int, Gap]], runs: Sequence[Run]) -> Mismatch:
+def _mismatch(beyond: list[tuple[int, Gap]], runs: Sequence[Measured]) -> Mismatch:
     findings = [
         Finding(g.step, g.kind, g.name, rank, g.size, runs[rank].tolerance(g), g.factor, g.problem)
         for rank, g in beyond
@@ -89,7 +89,7 @@ def _listed(beyond: list[tuple[int, Gap]]) -> list[str]:
     ]
 
 
-def _reason(first: Gap, runs: Sequence[Run]) -> str:
+def _reason(first: Gap, runs: Sequence[Measured]) -> str:
     if first.kind in _REASONS:
         return _REASONS[first.kind]
     if first.problem == "missing":
@@ -105,7 +105,7 @@ def _reason(first: Gap, runs: Sequence[Run]) -> str:
     return _reason_for_gradient(first, runs)
 
 
-def _reason_for_gradient(first: Gap, runs: Sequence[Run]) -> str:
+def _reason_for_gradient(first: Gap, runs: Sequence[Measured]) -> str:
     ranks, factor, same = len(runs), first.factor or 0.0, (first.step, first.kind, first.name)
     factors = [g.factor or 0 for run in runs for g in run.gaps if (g.step, g.kind, g.name) == same]
     if not math.isclose(min(factors), max(factors), rel_tol=1e-6):

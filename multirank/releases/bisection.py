@@ -10,7 +10,7 @@ from multirank.results.record import Run
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Behaviour:
     """What a build did. Markers play no part: a known failure is a failure."""
 
     failure: str = ""
@@ -18,7 +18,7 @@ class Outcome:
     """Why the build says nothing about the test, if so."""
     commit: str | None = None
 
-    def is_like(self, other: Outcome) -> bool:
+    def is_like(self, other: Behaviour) -> bool:
         usable = not (self.unusable or other.unusable)
         return usable and diff.is_same_failure(self.failure, other.failure)
 
@@ -26,18 +26,20 @@ class Outcome:
         return self.unusable or (f"fails with {self.failure}" if self.failure else "passes")
 
 
-def outcome_of(run: Run) -> Outcome:
+def behaviour_of(run: Run) -> Behaviour:
     records = sorted(run.records.values(), key=lambda record: record.id)
     if not run.complete:
-        return Outcome(unusable="the run did not finish")
+        return Behaviour(unusable="the run did not finish")
     for record in records:
         if record.verdict in ("skipped", "error"):
-            return Outcome(unusable=f"{record.verdict}: {record.skip_reason or record.signature}")
+            return Behaviour(unusable=f"{record.verdict}: {record.skip_reason or record.signature}")
     failure = next((record.signature for record in records if record.signature), "")
-    return Outcome(failure, commit=run.setting.torch_commit)
+    return Behaviour(failure, commit=run.setting.torch_commit)
 
 
-def search(count: int, first: Outcome, last: Outcome, attempt: Callable[[int], Outcome]) -> range:
+def search(
+    count: int, first: Behaviour, last: Behaviour, attempt: Callable[[int], Behaviour]
+) -> range:
     """Builds 0 and `count - 1` gave `first` and `last`.
 
     Returns the range from the last build like the first to the first like the last. Whatever lies

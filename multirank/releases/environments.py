@@ -12,15 +12,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
+
 from multirank import folders, suite_run
-from multirank.launch import locks
 from multirank.releases import uv
 
 GB = 10**9
 LARGEST = 7 * GB
 """Room to leave for a new environment: torch with its CUDA libraries."""
 
-_HARNESS_NEEDS = ("cloudpickle>=3", "packaging>=23", "psutil>=5.9", "pytest>=8.2")
+_HARNESS_NEEDS = (
+    *("cloudpickle>=3", "filelock>=3.12", "msgspec>=0.18", "packaging>=23", "platformdirs>=3"),
+    *("psutil>=5.9", "pytest>=8.2"),
+)
 _FINISHED = "multirank-finished"
 
 
@@ -56,10 +60,11 @@ class Store:
     ) -> Iterator[Environment]:
         """Raises UvFailed if they won't install. `index` holds options of `uv pip install`."""
         python = python or os.path.realpath(sys.executable)
-        key = hashlib.sha256(repr((sorted(requirements), python, index)).encode()).hexdigest()[:16]
+        wanted = sorted(requirements), python, index, _HARNESS_NEEDS
+        key = hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]
         path = self._root / key
         self._root.mkdir(parents=True, exist_ok=True)
-        with locks.wait_for(path.with_suffix(".lock")):
+        with filelock.FileLock(path.with_suffix(".lock")):
             if not (path / _FINISHED).exists():
                 shutil.rmtree(path, ignore_errors=True)
                 self._make_room()
@@ -90,9 +95,9 @@ class Store:
         for path in sorted(filter(Path.is_dir, self._root.iterdir()), key=_last_used):
             if self._has_room():
                 return
-            if lock := locks.take(path.with_suffix(".lock")):
-                with lock:
-                    shutil.rmtree(path)
+            unless_in_use = filelock.FileLock(path.with_suffix(".lock"), timeout=0)
+            with contextlib.suppress(filelock.Timeout), unless_in_use:
+                shutil.rmtree(path)
 
     def _has_room(self) -> bool:
         used = _size([self._root, *filter(None, [uv.own_cache()])])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from multirank.launch import output
+from multirank import output
 from multirank.releases.environments import Environment
 from multirank.results import file
 from multirank.results.record import Run

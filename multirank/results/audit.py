@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
-from multirank.results.record import Run
+from multirank.results.record import Record, Run
 
-_TOO_FEW_GPUS = re.compile(r"needs (\d+) GPUs, and \d+ are visible")
+NO_FLOAT8 = "this device has no float8 in this Triton"
 
 
 def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
@@ -16,7 +15,7 @@ def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
         yield "the run is incomplete"
     if len(run.setting.gpus) < gpus:
         yield f"it saw {len(run.setting.gpus)} GPUs, and should have {gpus}"
-    if all(record.verdict == "skipped" for record in run.records.values()):
+    if all(record.verdict in ("skipped", "error") for record in run.records.values()):
         yield "it ran no test"
     of_the_release = {
         (record.id, record.skip_reason)
@@ -26,14 +25,18 @@ def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
         if "GPU" not in record.skip_reason and "gloo" not in record.skip_reason
     }
     for record in run.records.values():
-        if record.verdict != "skipped":
+        if record.verdict == "error" and record.device is None:
+            yield f"{record.id or 'the run'} could not be collected: {record.signature}"
+        elif record.verdict != "skipped":
             if record.device == "cpu":
                 yield f"{record.id} ran on cpu"
-            continue
-        wanted = _TOO_FEW_GPUS.fullmatch(record.skip_reason)
-        too_wide = wanted is not None and int(wanted[1]) > gpus
-        if not too_wide and (record.id, record.skip_reason) not in of_the_release:
+        elif (record.id, record.skip_reason) not in of_the_release and not _is_of_the_gpu(record):
             yield f"{record.id} was skipped: {record.skip_reason}"
+
+
+def _is_of_the_gpu(record: Record) -> bool:
+    """No software can give a GPU a number format that it was built without."""
+    return record.device == "cuda" and record.skip_reason == NO_FLOAT8
 
 
 def _release(run: Run) -> list[str]:

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from multirank.launch import hardware
+from multirank import machine
 from multirank.results import file
 from multirank.results.record import Record, Run
 
@@ -63,7 +63,7 @@ def of(run: Run) -> Condensed:
 def read(paths: Sequence[Path]) -> list[Condensed]:
     """Raises BadResults for the first file that is bad."""
     size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
-    workers = min(hardware.cores(), len(paths), size // _WORTH_A_PROCESS)
+    workers = min(machine.cores(), len(paths), size // _WORTH_A_PROCESS)
     if workers < 2:
         return list(map(_read, paths))
     # An interrupt is left to this process, which reports it once.

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import msgspec
 
 from multirank.bugs.verdicts import FAILING, WORST_FIRST
 
 T = TypeVar("T")
-Check = Callable[[object], bool]
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "str": (str,),
-    "str | None": (str, type(None)),
-    "int": (int,),
-    "bool": (bool,),
-    "float": (int, float),
-}
 NOT_FINITE = 1e308
 """The `mismatch_size` of NaN or infinity, for which JSON has no number."""
 
@@ -60,7 +52,6 @@ class Record:
     def from_dict(cls, data: Mapping[str, Any]) -> Record:
         """Raises ValueError, with the cause, for data of another shape."""
         record = _build(cls, data)
-        record.bugs = [_build(BugResult, bug) for bug in record.bugs]
         for verdict in (record.verdict, *(bug.verdict for bug in record.bugs)):
             if verdict not in WORST_FIRST:
                 raise ValueError(f"{verdict!r} is not a verdict")
@@ -98,34 +89,7 @@ class Run:
 
 def _build(kind: type[T], data: object) -> T:
     """Fields that this version doesn't know are passed over: a later one may add some."""
-    if not isinstance(data, dict):
-        raise ValueError(f"expected an object, not {data!r:.40}")
-    values = {}
-    for name, annotation, fits, is_needed in _fields(kind):  # type: ignore[arg-type]
-        if name in data:
-            values[name] = value = data[name]
-            if not fits(value):
-                raise ValueError(f"{name!r} is not a {annotation}")
-        elif is_needed:
-            raise ValueError(f"{name!r} is missing")
-    return kind(**values)
-
-
-@functools.cache
-def _fields(kind: Any) -> list[tuple[str, str, Check, bool]]:
-    """Worked out once, as a report may read 300,000 records."""
-    return [
-        (f.name, str(f.type), _check(str(f.type)), f.default is f.default_factory is MISSING)
-        for f in dataclasses.fields(kind)
-    ]
-
-
-def _check(annotation: str) -> Check:
-    if annotation.startswith("list["):
-        fits = _check(annotation[5:-1])
-        return lambda value: isinstance(value, list) and all(map(fits, value))
-    if annotation.startswith("dict[str, "):
-        fits = _check(annotation[10:-1])
-        return lambda value: isinstance(value, dict) and all(map(fits, value.values()))
-    types = _TYPES.get(annotation, (dict,))
-    return lambda value: isinstance(value, types)
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("$.", "")) from None

@@ -20,9 +20,12 @@ def features_of(item: pytest.Item) -> list[str]:
     return [word for word in options.features(item.config) if item.get_closest_marker(word)]
 
 
+def starts_ranks(item: pytest.Item) -> bool:
+    return not {"torchrun", "session_torchrun"}.isdisjoint(getattr(item, "fixturenames", ()))
+
+
 def uses_multirank(item: pytest.Item) -> bool:
-    has_fixture = "torchrun" in getattr(item, "fixturenames", ())
-    return has_fixture or item.get_closest_marker("known_bug") is not None
+    return starts_ranks(item) or item.get_closest_marker("known_bug") is not None
 
 
 def review(collector: pytest.Collector, report: pytest.CollectReport) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from multirank import output
 from multirank.failure import Failure
-from multirank.launch import output
 from multirank.results.text import CUT
 
 _OF_A_REPORT, _OF_THE_START, _OF_THE_CAUSE = 6000, 300, 240

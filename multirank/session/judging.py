@@ -13,10 +13,10 @@ import pytest
 from multirank import chains, folders, installed
 from multirank.bugs import verdicts
 from multirank.failure import Failure
-from multirank.launch import placement
-from multirank.launch.fixture import GAPS, LAUNCHES
-from multirank.launch.launcher import Launcher
-from multirank.launch.settings import Settings
+from multirank.launch.driver.fixture import GAPS, LAUNCHES
+from multirank.launch.driver.launcher import Launcher
+from multirank.launch.gpus import placement
+from multirank.launch.options import Options
 from multirank.results.record import NOT_FINITE, BugResult, Record
 from multirank.session import collection, excerpts, subtests
 
@@ -39,19 +39,18 @@ def apply(
         return
     launches = item.stash.get(LAUNCHES, [])
     # The last call is the one that failed, if any did.
-    usual: dict[str, Any] = {"device": placement.usual(launcher.settings)[0]}
-    place = launches[-1] if launches else usual
-    record = plain_record(report)
+    last = launches[-1] if launches else None
+    device = (last.where if last else placement.usual(launcher.options)).device
     record = dataclasses.replace(
-        record,
-        device=place["device"],
-        backend=place.get("backend"),
-        launch=place.get("launch"),
-        shared_gpus=any(launch["shared_gpus"] for launch in launches),
-        standins=sorted({name for launch in launches for name in launch["standins"]}),
+        plain_record(report),
+        device=device,
+        backend=last.where.backend if last else None,
+        launch=last.mode if last else None,
+        shared_gpus=any(launch.where.shared for launch in launches),
+        standins=sorted({name for launch in launches for name in launch.standins}),
         gaps=item.stash.get(GAPS, {}),
         features=collection.features_of(item),
-        rerun=_rerun(item, place["device"], launcher.settings),
+        rerun=_rerun(item, device, launcher.options),
     )
     record = _judge(item, call, report, record)
     if report.failed:
@@ -161,7 +160,7 @@ def _properties(record: Record) -> list[tuple[str, Any]]:
     ]
 
 
-def _rerun(item: pytest.Item, device: str, settings: Settings) -> str:
+def _rerun(item: pytest.Item, device: str, chosen: Options) -> str:
     config = item.config
     if config.rootpath == folders.PACKAGE / "suite":
         words = ["multirank", "run", item.nodeid]
@@ -169,15 +168,15 @@ def _rerun(item: pytest.Item, device: str, settings: Settings) -> str:
         path = os.path.relpath(item.path, config.invocation_params.dir)
         words = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
     words += ["--multirank-launch=cold", f"--multirank-device={device}"]
-    if settings.nproc != Settings.nproc:
-        words.append(f"--multirank-nproc={settings.nproc}")
-    if settings.timeout != Settings.timeout:
-        words.append(f"--multirank-timeout={settings.timeout:g}")
+    if chosen.nproc != Options.nproc:
+        words.append(f"--multirank-nproc={chosen.nproc}")
+    if chosen.timeout != Options.timeout:
+        words.append(f"--multirank-timeout={chosen.timeout:g}")
     if seed := config.getoption("multirank_seed", 0):
         words.append(f"--multirank-seed={seed}")
-    if settings.share_gpus:
+    if chosen.share_gpus:
         words.append("--multirank-share-gpus")
-    if cluster := settings.cluster:
+    if cluster := chosen.cluster:
         words += [
             f"--multirank-prefix={shlex.join(cluster.prefix)}",
             f"--multirank-nodes={cluster.nodes}",

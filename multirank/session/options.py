@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from multirank.launch import hardware
-from multirank.launch.job import Cluster
-from multirank.launch.settings import MAX_NPROC, Settings
+from multirank.launch.gpus import hardware
+from multirank.launch.options import MAX_NPROC, Cluster, Options
 
 
 def add(parser: pytest.Parser) -> None:
@@ -20,33 +19,33 @@ def add(parser: pytest.Parser) -> None:
     option(
         "--multirank-device",
         choices=("auto", "cuda", "cpu"),
-        default=Settings.device,
-        help="auto (the default) takes CUDA for each call that has enough GPUs, else the CPU",
+        default=Options.device,
+        help="auto (the default) takes CUDA if there is a GPU, which ranks may share, else the CPU",
     )
     option(
         "--multirank-nproc",
         type=_count,
-        default=Settings.nproc,
+        default=Options.nproc,
         metavar="N",
         help="the width of tests that can take any number of ranks (default: %(default)s)",
     )
     option(
         "--multirank-launch",
         choices=("auto", "warm", "cold"),
-        default=Settings.launch,
+        default=Options.launch,
         help="cold is one torchrun for each call; auto (the default) is warm wherever that is safe",
     )
     option(
         "--multirank-timeout",
         type=_seconds,
-        default=Settings.timeout,
+        default=Options.timeout,
         metavar="SECONDS",
         help="the timeout of a call that names none (default: %(default)g)",
     )
     option(
         "--multirank-launch-timeout",
         type=_seconds,
-        default=Settings.launch_timeout,
+        default=Options.launch_timeout,
         metavar="SECONDS",
         help="how long ranks may take to start (default: %(default)g)",
     )
@@ -56,12 +55,12 @@ def add(parser: pytest.Parser) -> None:
     option(
         "--multirank-share-gpus",
         action="store_true",
-        help="where GPUs are too few, put several ranks on each",
+        help="where ranks must share a GPU, try NCCL before staging collectives through the host",
     )
     option(
         "--multirank-prefix",
         metavar="COMMAND",
-        help="a command, such as 'srun -N2', that runs its arguments once on each node",
+        help="a command that runs its arguments once on each node: 'srun -N2 --ntasks-per-node=1'",
     )
     option("--multirank-nodes", type=_count, metavar="N", help="how many nodes the prefix starts")
     option("--multirank-shared-dir", metavar="FOLDER", help="a folder that every node can write to")
@@ -72,6 +71,12 @@ def add(parser: pytest.Parser) -> None:
         type="linelist",
     )
     parser.addini(
+        "multirank_exact",
+        "on a GPU, ranks go without TF32 and take deterministic kernels",
+        type="bool",
+        default=False,
+    )
+    parser.addini(
         "multirank_suite",
         "these tests are a multi-rank suite: size -n auto for them, and fail if all are skipped",
         type="bool",
@@ -79,7 +84,7 @@ def add(parser: pytest.Parser) -> None:
     )
 
 
-def settings(config: pytest.Config) -> Settings:
+def chosen(config: pytest.Config) -> Options:
     """Raises UsageError for options that cannot work on this machine or with each other."""
     given = config.option
     cluster = _cluster(config)
@@ -94,7 +99,7 @@ def settings(config: pytest.Config) -> Settings:
             logs.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise pytest.UsageError(f"--multirank-logs: {logs}: {error.strerror}") from None
-    return Settings(
+    return Options(
         device=given.multirank_device,
         launch=given.multirank_launch,
         nproc=given.multirank_nproc,
@@ -104,6 +109,7 @@ def settings(config: pytest.Config) -> Settings:
         preload=tuple(config.getini("multirank_preload")),
         logs=logs,
         cluster=cluster,
+        exact=config.getini("multirank_exact"),
     )
 
 

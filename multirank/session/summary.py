@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from multirank import installed
 from multirank.bugs import marker
 from multirank.bugs.verdicts import WORST_FIRST
-from multirank.launch import placement
-from multirank.launch.settings import Settings
+from multirank.launch.gpus import placement
+from multirank.launch.options import Options
 from multirank.results import text
 from multirank.results.record import Record
 
@@ -20,13 +20,13 @@ _ADVICE = {
 }
 
 
-def header(settings: Settings) -> list[str]:
+def header(chosen: Options) -> list[str]:
     versions = (
         f"{name} {found or 'not installed'}" for name, found in installed.versions().items()
     )
     return [
         f"multirank: {', '.join(versions)}",
-        f"multirank: {placement.usual(settings)[1]}",
+        f"multirank: {placement.describe(chosen)}",
     ]
 
 

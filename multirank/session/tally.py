@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from multirank.launch.settings import Settings
-from multirank.results import describe, file, markdown, text
+from multirank.launch.options import Options
+from multirank.results import file, markdown, text
 from multirank.results.record import Record, Run, Setting
-from multirank.session import collection, judging, options, selection, summary
+from multirank.session import collection, describe, judging, options, selection, summary
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -27,9 +27,9 @@ _RAN_TO_THE_END = (
 
 
 class Tally:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+    def __init__(self, config: pytest.Config, chosen: Options) -> None:
         self._config = config
-        self._settings = settings
+        self._chosen = chosen
         self._is_suite: bool = config.getini("multirank_suite")
         self._header_shown = False
         self._in_use = self._is_suite
@@ -44,11 +44,11 @@ class Tally:
 
     def _header(self) -> list[str]:
         self._header_shown = True
-        return summary.header(self._settings)
+        return summary.header(self._chosen)
 
     def _setting(self) -> Setting:
         return dataclasses.replace(
-            describe.this_run(self._settings),
+            describe.this_run(self._chosen),
             seed=self._config.getoption("multirank_seed", 0),
             selection=selection.describe(self._config),
         )

@@ -8,9 +8,9 @@ from _pytest.pytester import Pytester
 from support import nightly
 
 from multirank import folders, installed
-from multirank.launch.fixture import Torchrun
-from multirank.launch.launcher import Launcher
-from multirank.launch.settings import Settings
+from multirank.launch.driver.fixture import Torchrun
+from multirank.launch.driver.launcher import Launcher
+from multirank.launch.options import Options
 from multirank.releases import environments
 
 
@@ -22,7 +22,7 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def launchers():
     """On CPU whatever the machine has, and with only torch preloaded."""
-    warm = Settings(device="cpu", launch="warm", timeout=120)
+    warm = Options(device="cpu", launch="warm", timeout=120)
     made = {"warm": Launcher(warm), "cold": Launcher(dataclasses.replace(warm, launch="cold"))}
     yield made
     for launcher in made.values():
@@ -49,8 +49,8 @@ def torchrun_with(request):
     """Makes a `torchrun` with a launcher of its own."""
     with contextlib.ExitStack() as stack:
 
-        def make(**settings):
-            launcher = Launcher(Settings(**{"device": "cpu", **settings}))
+        def make(**options):
+            launcher = Launcher(Options(**{"device": "cpu", **options}))
             stack.callback(launcher.close)
             return Torchrun(launcher, request.node)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from multirank import RankError
-from multirank.launch import kernels
+from multirank.launch.driver import kernels
 
 
 def compile_and_run(factor, break_the_lowering=False):

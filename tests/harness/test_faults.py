@@ -12,9 +12,8 @@ import psutil
 import pytest
 from support import is_alive, my_rank, sum_of_ranks
 
-from multirank import LaunchError, RankError, RankTimeout
+from multirank import LaunchError, RankError, RankTimeout, output
 from multirank.bugs import marker
-from multirank.launch import output
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +74,7 @@ def test_the_rank_at_fault_is_blamed(either, name):
     fault, signature = FAULTS[name]
     with pytest.raises(RankError, match=signature) as raised:
         either(on_rank_one, fault)
-    assert type(raised.value) is RankError
+    assert not isinstance(raised.value, RankTimeout)
     assert raised.value.rank == 1
     assert str(raised.value).startswith("rank 1 ")
     assert fits(raised.value, match=signature)
@@ -165,7 +164,7 @@ def test_a_skip_on_one_rank_skips_the_test(either):
 
 
 def test_a_skip_on_every_rank_waits_for_nothing(warm, monkeypatch):
-    monkeypatch.setattr("multirank.launch.call.GRACE", 3600)
+    monkeypatch.setattr("multirank.launch.driver.call.GRACE", 3600)
     with pytest.raises(pytest.skip.Exception, match="no such kernel"):
         warm(lambda: pytest.skip("no such kernel"))
 

@@ -11,10 +11,10 @@ from support import eventually
 
 from multirank import LaunchError
 from multirank.launch import hardware, leases, placement, preload
-from multirank.launch.call import Call, Outcome
-from multirank.launch.fixture import LAUNCHES
-from multirank.launch.job import Job
-from multirank.launch.settings import Settings
+from multirank.launch.driver.call import Call, Outcome
+from multirank.launch.driver.fixture import LAUNCHES
+from multirank.launch.driver.job import Job
+from multirank.launch.options import Options
 
 EIGHT = [f"GPU-{index}" for index in range(8)]
 spawn = multiprocessing.get_context("spawn")
@@ -184,4 +184,4 @@ def test_as_many_workers_as_fit(pretend, monkeypatch, gpus, nproc, workers):
     pretend(gpus)
     monkeypatch.setattr(hardware, "cores", lambda: 6)
     monkeypatch.setattr(placement, "_MEMORY_FOR_A_WORKER", 1)
-    assert placement.workers_that_fit(Settings(nproc=nproc)) == workers
+    assert placement.workers_that_fit(Options(nproc=nproc)) == workers

@@ -9,7 +9,7 @@ from support import nightly, record, run_of
 from multirank import cli, folders
 from multirank.errors import BadInput
 from multirank.releases import bisection, candidates, environments, evidence, sets, sweep
-from multirank.releases.bisection import Outcome
+from multirank.releases.bisection import Behaviour
 from multirank.results import file
 
 
@@ -56,7 +56,7 @@ def test_a_stored_signature_loses_its_paths_and_keeps_its_cause():
     [("ab", (0, 1)), ("aaaab", (3, 4)), ("abbbb", (0, 1)), ("aa??bb", (1, 4)), ("a?ab?b", (2, 3))],
 )
 def test_the_search_never_takes_an_unusable_build_for_either_end(builds, expected):
-    outcomes = {"a": Outcome("E"), "b": Outcome(), "?": Outcome(unusable="no")}
+    outcomes = {"a": Behaviour("E"), "b": Behaviour(), "?": Behaviour(unusable="no")}
     span = bisection.search(
         len(builds), outcomes["a"], outcomes["b"], lambda n: outcomes[builds[n]]
     )

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from fixtures import bugs, models, releases, simulation
+from fixtures import available, bugs, models, simulation
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import optimizers, parallel, precisions
 from fixtures.reference import Reference
@@ -26,7 +26,7 @@ REPORTED = optimizers.ADAMW_FP8.rounding_stochastically()
 
 def train(rows, optimizer, wrap=parallel.fsdp2):
     # Older releases lack the option that is varied, and bf16 parameters for AdamWFp8 with it.
-    releases.need_argument(releases.need("AdamWFp8"), "bf16_stochastic_round")
+    available.need_argument(available.need("AdamWFp8"), "bf16_stochastic_round")
     model = precisions.BF16.apply(models.linears(256, rows))
     reference = Reference(model, precisions.BF16)
     return Training(wrap(model), reference, optimizer, sharded=wrap is parallel.fsdp2).run()
@@ -48,7 +48,7 @@ def test_two_ranks(torchrun, recipe):
 
 
 def train_at_full_size(optimizer, replicas, shards):
-    releases.need_argument(releases.need("AdamWFp8"), "bf16_stochastic_round")
+    available.need_argument(available.need("AdamWFp8"), "bf16_stochastic_round")
     mesh = parallel.mesh(replicate=replicas, shard=shards, rest=8)
     over = mesh["replicate", "shard"] if replicas > 1 else mesh["shard"]
     model = parallel.fsdp2(precisions.BF16.apply(models.linears(7168, 16160)), over=over)
@@ -74,8 +74,8 @@ def test_full_size(torchrun, replicas, shards, rows):
 
 def train_with_our_workaround(shards):
     """Not torchao's code: rounds the local tensor, and lets `from_local` guess the whole shape."""
-    adam = sys.modules[releases.need("_AdamW").__module__]
-    stock, dtensor = adam._fp32_to_bf16_sr, releases.need("DTensor")
+    adam = sys.modules[available.need("_AdamW").__module__]
+    stock, dtensor = adam._fp32_to_bf16_sr, available.need("DTensor")
     adam._fp32_to_bf16_sr = lambda x: dtensor.from_local(
         stock(x.to_local()), x.device_mesh, x.placements, run_check=False
     )

@@ -8,7 +8,7 @@ that.
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -24,10 +24,10 @@ BUG = pytest.mark.known_bug(
 def train(int8):
     def wrap(model):
         if int8:
-            recipe = releases.need(
+            recipe = available.need(
                 "int8_weight_only_quantized_training", "torchao.prototype.quantized_training"
             )
-            releases.need("quantize_", "torchao.quantization")(model, recipe())
+            available.need("quantize_", "torchao.quantization")(model, recipe())
         return parallel.ddp(model)
 
     return Training.of(models.linears(32, 32, 32, bias=True), wrap).run()

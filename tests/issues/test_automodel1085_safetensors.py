@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
-from fixtures import models, releases, shards, widths
+from fixtures import available, models, shards, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
@@ -27,8 +27,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(precision, folder):
-    writer, load_file = releases.need("HuggingFaceStorageWriter"), releases.need("load_file")
-    releases.need_argument(writer, "save_distributed")
+    writer, load_file = available.need("HuggingFaceStorageWriter"), available.need("load_file")
+    available.need_argument(writer, "save_distributed")
     training = Training.of(models.linears(32, widths.for_each_rank(16)), parallel.fsdp2, precision)
     run, weight = training.run(), training.model.layers[0].weight
     dcp.save({"weight": weight.detach()}, storage_writer=writer(str(folder), save_distributed=True))

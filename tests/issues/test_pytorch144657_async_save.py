@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -38,7 +38,7 @@ class SlowWriter(dcp.FileSystemWriter):
 
 
 def train(wait, folder):
-    async_save, group = releases.need("async_save"), dist.new_group(backend="gloo")
+    async_save, group = available.need("async_save"), dist.new_group(backend="gloo")
     training = Training.of(models.linears(32, 32, 32), parallel.ddp)
     training.step()
     weight = training.model.module.layers[0].weight.detach()

@@ -9,7 +9,7 @@ Workaround: compare the keys yourself, or load a sharded state dict.
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -23,12 +23,12 @@ BUG = pytest.mark.known_bug(
 
 
 def train(full):
-    releases.need_public("fully_shard")
-    options = releases.need("StateDictOptions")(full_state_dict=full, strict=False)
+    available.need_public("fully_shard")
+    options = available.need("StateDictOptions")(full_state_dict=full, strict=False)
     training = Training.of(models.linears(32, 32, 32), parallel.fsdp2)
-    state = releases.need("get_model_state_dict")(training.model, options=options)
+    state = available.need("get_model_state_dict")(training.model, options=options)
     del state["layers.0.weight"]
-    loaded = releases.need("set_model_state_dict")(training.model, state, options=options)
+    loaded = available.need("set_model_state_dict")(training.model, state, options=options)
     missing = loaded.missing_keys
     assert missing == ["layers.0.weight"]
     return training.run()

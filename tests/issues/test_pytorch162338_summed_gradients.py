@@ -10,7 +10,7 @@ Workaround: use NCCL, or reduce by sum and divide.
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.standins import gloo
@@ -32,7 +32,7 @@ BUG = pytest.mark.known_bug(
 
 
 def on_stock_gloo(model):
-    fully_shard = releases.need("fully_shard")
+    fully_shard = available.need("fully_shard")
     gloo.need_reduce_scatter()
     streams.for_fsdp2()
     return fully_shard(model, mesh=parallel.mesh())

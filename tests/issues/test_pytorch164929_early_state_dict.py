@@ -10,7 +10,7 @@ Workaround: ask only after the first step.
 
 import pytest
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -24,7 +24,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(steps_before):
-    get_optimizer_state_dict = releases.need("get_optimizer_state_dict")
+    get_optimizer_state_dict = available.need("get_optimizer_state_dict")
     training = Training.of(models.linears(32, 32, 32), parallel.ddp)
     for _ in range(steps_before):
         training.step()

@@ -10,7 +10,7 @@ Workaround: put both modules in one group.
 
 import pytest
 
-from fixtures import models, releases, widths
+from fixtures import available, models, widths
 from fixtures.gaps import assert_matches_reference, may_be_refused
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -24,7 +24,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(apart):
-    releases.need_public("fully_shard")
+    available.need_public("fully_shard")
 
     def wrap(model):
         fully_shard, mesh = parallel.need_fully_shard(), parallel.mesh()

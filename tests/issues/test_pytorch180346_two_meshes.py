@@ -11,7 +11,7 @@ Workaround: take the norm for each mesh apart, join them as plain numbers, and s
 import pytest
 import torch.distributed as dist
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
@@ -26,7 +26,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(two_meshes):
-    releases.need_public("DTensor")
+    available.need_public("DTensor")
 
     def wrap(model):
         fully_shard = parallel.need_fully_shard()

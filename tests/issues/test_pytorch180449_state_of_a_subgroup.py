@@ -14,7 +14,7 @@ import pytest
 import torch.distributed as dist
 from torch.distributed.fsdp import FullyShardedDataParallel
 
-from fixtures import models, releases
+from fixtures import available, models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
@@ -30,7 +30,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(with_group):
-    get_optimizer_state_dict = releases.need("get_optimizer_state_dict")
+    get_optimizer_state_dict = available.need("get_optimizer_state_dict")
     last = dist.get_world_size() - 1
     stage = int(dist.get_rank() == last)
     group = [dist.new_group(ranks) for ranks in (list(range(last)), [last])][stage]

@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fixtures import models, releases, shards
+from fixtures import available, models, shards
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -39,7 +39,7 @@ def train(reduction):
         total = functional.nll_loss(scores, targets, weights, reduction=reduction)
         return tensor_parallel.gathered(total) / divisor
 
-    wrap = partial(tensor_parallel.head, layout=releases.need("Shard")(0))
+    wrap = partial(tensor_parallel.head, layout=available.need("Shard")(0))
     return Training.of(models.linears(32, 32, 32), wrap, split=Split(), loop=Loop(loss=loss)).run()
 
 

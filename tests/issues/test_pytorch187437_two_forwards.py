@@ -9,7 +9,7 @@ Workaround: run a backward after each forward.
 
 import pytest
 
-from fixtures import batches, models, releases
+from fixtures import available, batches, models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
@@ -26,7 +26,7 @@ BUG = pytest.mark.known_bug(
 
 
 def wrap(model):
-    releases.need("checkpoint", "torch.distributed._composable")(model.layers[1])
+    available.need("checkpoint", "torch.distributed._composable")(model.layers[1])
     parallel.need_fully_shard()(model.layers[1].first, mesh=parallel.mesh())
     return model
 

@@ -12,7 +12,7 @@ import pytest
 import torch.distributed as dist
 from torch import nn
 
-from fixtures import bugs, models, releases, widths
+from fixtures import available, bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
@@ -23,20 +23,22 @@ HOME = "torch.distributed.tensor.parallel"
 
 
 def train(precision, sequence):
-    releases.need_public("DTensor")
+    available.need_public("DTensor")
     mesh = parallel.mesh(data=dist.get_world_size() // 2, tensor=2)
-    whole, by_position = releases.need("Replicate")(), releases.need("Shard")(1)
+    whole, by_position = available.need("Replicate")(), available.need("Shard")(1)
     styles = [
-        releases.need("PrepareModuleInput")(input_layouts=whole, desired_input_layouts=by_position),
-        releases.need("SequenceParallel")(),
-        releases.need("PrepareModuleOutput", HOME)(
+        available.need("PrepareModuleInput")(
+            input_layouts=whole, desired_input_layouts=by_position
+        ),
+        available.need("SequenceParallel")(),
+        available.need("PrepareModuleOutput", HOME)(
             output_layouts=by_position, desired_output_layouts=whole
         ),
     ]
 
     def wrap(model):
         for style in styles if sequence else ():
-            releases.need("parallelize_module")(model.layers[1], mesh["tensor"], style)
+            available.need("parallelize_module")(model.layers[1], mesh["tensor"], style)
         return parallel.fsdp2(model, precision, mesh["data"])
 
     model = models.around(nn.LayerNorm(32))

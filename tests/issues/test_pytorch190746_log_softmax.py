@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 from torch.nn import functional
 
-from fixtures import batches, models, releases, widths
+from fixtures import available, batches, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -40,7 +40,7 @@ def own_loss(model, batch):
 
 
 def train(loss):
-    context, by_class = releases.need("loss_parallel"), releases.need("Shard")(2)
+    context, by_class = available.need("loss_parallel"), available.need("Shard")(2)
     wrap = partial(tensor_parallel.head, layout=by_class)
     with context():
         return Training.of(

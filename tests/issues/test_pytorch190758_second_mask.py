@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from fixtures import batches, models, releases
+from fixtures import available, batches, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
@@ -38,7 +38,7 @@ def seeded_loss(model, batch):
 
 
 def train(budget):
-    releases.need("activation_memory_budget", "torch._functorch.config")
+    available.need("activation_memory_budget", "torch._functorch.config")
     torch._functorch.config.activation_memory_budget = budget
 
     def wrap(model):

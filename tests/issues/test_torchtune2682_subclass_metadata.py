@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from fixtures import models, releases, widths
+from fixtures import available, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -31,7 +31,7 @@ BUG = [
 
 
 def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
-    releases.need("convert_to_float8_training")  # without it, no control has a bug to stand beside
+    available.need("convert_to_float8_training")  # without it, no control has a bug to stand beside
     size, length = widths.for_each_rank(64), widths.for_each_rank(16)
     model = precision.apply(models.transformer(size, size, layers=1, graph_break=graph_break))
     reference = Reference(model, precision)

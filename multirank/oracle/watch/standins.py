@@ -62,6 +62,8 @@ def names(seen: Seen) -> set[str]:
     if "compile" in seen.features:
         found |= {inductor.NAME} if _is_on_cpu() else set()
         found |= {"eager random numbers in Inductor"} if "dropout" in seen.features else set()
+    for name in found:
+        active.note(name)
     return found
 
 

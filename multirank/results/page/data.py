@@ -18,7 +18,7 @@ from multirank.results.record import NOT_FINITE, Record, Run, Setting
 _CELL_NAMES_ONLY = ("own", "real", "first512", "last512", "plain")
 
 
-class Outcome(NamedTuple):
+class Shown(NamedTuple):
     verdict: str
     device: str | None
     bugs: tuple[tuple[str, str, str], ...]
@@ -37,7 +37,7 @@ def of(given: Sequence[Run], folder: Path) -> dict[str, Any]:
     runs = [condensed.of(run) for run in headings.in_order(given)[::-1]]
     features = dict(sorted(matrix.features(runs).items()))
     # Most results are alike from run to run, so each is stored once, and cells hold its number.
-    outcomes: dict[Outcome, int] = defaultdict(itertools.count().__next__)
+    outcomes: dict[Shown, int] = defaultdict(itertools.count().__next__)
     cells, gaps = [], []
     for run in runs:
         distinct = {id(record): record for record in run.records.values()}
@@ -106,7 +106,7 @@ def _entry(entry: Entry, runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
-def _outcome(record: Record, rerun: str) -> Outcome:
+def _outcome(record: Record, rerun: str) -> Shown:
     whens = defaultdict(list)
     for bug in record.bugs:
         whens[bug.id].append(bug.when)
@@ -115,7 +115,7 @@ def _outcome(record: Record, rerun: str) -> Outcome:
         rerun = f"{rerun} --multirank-device={shlex.quote(record.device)}"
     else:
         rerun = record.rerun
-    return Outcome(
+    return Shown(
         record.verdict,
         record.device,
         bugs,
@@ -147,7 +147,7 @@ def _rerun(run: Run) -> str:
     return f"{command} {condensed.NAME} {shlex.join(options)}"
 
 
-def _as_data(outcome: Outcome) -> dict[str, Any]:
+def _as_data(outcome: Shown) -> dict[str, Any]:
     optional = {
         "device": outcome.device,
         "signature": text.plain(outcome.signature),

@@ -1,14 +1,14 @@
 import pytest
 
-from multirank.launch.fixture import Torchrun
-from multirank.launch.launcher import Launcher
-from multirank.launch.settings import Settings
+from multirank.launch.driver.fixture import Torchrun
+from multirank.launch.driver.launcher import Launcher
+from multirank.launch.options import Options
 
 
 @pytest.fixture(scope="session")
 def cpu_launcher():
     """The scripts here name the CPU and gloo themselves."""
-    launcher = Launcher(Settings("cpu", timeout=300, preload=("torchao.float8", "torchao.optim")))
+    launcher = Launcher(Options("cpu", timeout=300, preload=("torchao.float8", "torchao.optim")))
     yield launcher
     launcher.close()
 

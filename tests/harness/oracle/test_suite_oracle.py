@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from fixtures import models, releases, resuming, shards
-from fixtures.gaps import Gap, Mismatch, Run, assert_matches_reference
+from fixtures import available, models, resuming, shards
+from fixtures.gaps import Gap, Measured, Mismatch, assert_matches_reference
 from fixtures.grid import build, cells
 from fixtures.grid.axes import AXES
 from fixtures.plans import optimizers, parallel, precisions
@@ -183,7 +183,7 @@ def wrapped_wrongly(fault, cell, folder):
         return fsdp2(model, *args)
 
     def narrowed(model, *_):
-        policy = releases.need("MixedPrecisionPolicy")(torch.bfloat16, torch.bfloat16)
+        policy = available.need("MixedPrecisionPolicy")(torch.bfloat16, torch.bfloat16)
         return fsdp2(model, mp_policy=policy)
 
     build.parallel.fsdp2 = {"scrambled": scrambled, "narrowed": narrowed}[fault]
@@ -282,6 +282,6 @@ def test_a_feature_that_is_silently_off_is_caught(torchrun, tmp_path, feature, v
 
 def test_nan_and_nothing_at_all_are_mismatches():
     with pytest.raises(Mismatch, match="off by nan"):
-        assert_matches_reference([Run("fp32", 3, [Gap(1, "loss", "the model", float("nan"))])])
+        assert_matches_reference([Measured("fp32", 3, [Gap(1, "loss", "the model", float("nan"))])])
     with pytest.raises(Mismatch, match="nothing was compared"):
-        assert_matches_reference([Run("fp32", 3)])
+        assert_matches_reference([Measured("fp32", 3)])

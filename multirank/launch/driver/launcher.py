@@ -1,0 +1,224 @@
+"""Takes a call from a test to its outcome: places it, leases its GPUs, and runs it warm or cold."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from multirank import installed
+from multirank.errors import LaunchError
+from multirank.launch import payload
+from multirank.launch.driver import kernels
+from multirank.launch.driver.call import Call, Outcome, Request
+from multirank.launch.driver.job import Job
+from multirank.launch.driver.pool import Pool
+from multirank.launch.driver.variables import of_caller
+from multirank.launch.gpus import hardware, leases, placement, probes
+from multirank.launch.gpus.placement import Placement
+from multirank.launch.options import Cluster, Options
+from multirank.launch.protocol import CallSpec, Preload, Task
+
+_PROBE_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Launched:
+    outcome: Outcome
+    where: Placement
+    mode: str
+
+
+def probe(function: Callable[[], object], nproc: int) -> Request:
+    return Request(nproc, _PROBE_TIMEOUT, payload=payload.dump_call(function, (), {}))
+
+
+class Launcher:
+    """One for each pytest process. It starts nothing before the first call."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.notes: list[str] = []
+        """Each thing that the user should be told once, such as why calls are cold."""
+        self.call: Call | None = None
+        """The one that is running, that was interrupted, or whose ranks are kept for a debugger."""
+        self._resources = contextlib.ExitStack()
+        self._pool = Pool()
+        self._kernels: kernels.KernelCache | None = None
+        self._why_cold: dict[str, str] = {}
+        self._sharing: list[Placement] | None = None
+        self.on_interrupt: Callable[[BaseException, Call], None] = lambda error, call: None
+        """Is called while the ranks of an interrupted call are still there."""
+
+    def launch(self, request: Request) -> Launched:
+        __tracebackhide__ = True
+        self.release()
+        if installed.version("torch") is None:
+            raise LaunchError(f"torch is not installed for {sys.executable}")
+        simulated = request.task.simulated is not None
+        cluster = None if simulated else self.options.cluster
+        where = self._place(request.nproc, dataclasses.replace(self.options, cluster=cluster))
+        if simulated:
+            where = dataclasses.replace(where, backend="fake")
+        # A script may set variables before it imports torch, which a warm rank has long done.
+        warm = self.options.launch != "cold" and not cluster and not request.task.is_plain_script
+        return self._launch_at(where, request, cluster, warm=warm)
+
+    def release(self) -> None:
+        """Ends the last call's ranks, if they were kept, and gives back their GPUs."""
+        if self.call is not None:
+            self.call.close()
+        self.call = None
+        self._resources.close()
+
+    def close(self) -> None:
+        self.release()
+        self._pool.close()
+        if self._kernels is not None:
+            self._kernels.close()
+            self._kernels = None
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _place(self, nproc: int, options: Options) -> Placement:
+        __tracebackhide__ = True
+        if where := placement.one_gpu_each(options, nproc) or self._way_to_share(options):
+            return where
+        if options.device == "cuda":
+            pytest.skip(f"needs {nproc} GPUs, and {len(hardware.detect().gpus)} are visible")
+        if hardware.detect().gpus:
+            self._note("calls with more ranks than there are GPUs ran on the CPU")
+        return placement.CPU
+
+    def _way_to_share(self, options: Options) -> Placement | None:
+        ways = placement.ways_to_share(options)
+        if self._sharing is None and ways:
+            self._sharing = []
+            for way in ways:
+                on_one = dataclasses.replace(way, gpus=1)
+                launched = self._launch_at(on_one, probe(probes.training, 2), None, warm=False)
+                if (error := launched.outcome.error) is None:
+                    self._sharing.append(way)
+                    break
+                self._note(f"ranks cannot share a GPU over {way.backend}: {_headline(error)}")
+        return next(iter(self._sharing or ()), None)
+
+    def _launch_at(
+        self, where: Placement, request: Request, cluster: Cluster | None, *, warm: bool
+    ) -> Launched:
+        __tracebackhide__ = True
+        exact = where.device == "cuda" and (self.options.exact or request.task.check_steps > 0)
+        variables = of_caller(on_nodes=cluster is not None) | where.variables
+        variables |= placement.EXACT if exact else {}
+        if where.device == "cpu":
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        self._kernels = cache = self._kernels or kernels.KernelCache()
+        if not kernels.is_chosen_by_user(variables):
+            variables[kernels.VARIABLE] = str(cache.path)
+        try:
+            visible = self._resources.enter_context(_leased(where, cluster))
+            spec = CallSpec(
+                task=request.task,
+                habits=request.audience.habits() if request.audience else None,
+                nproc=request.nproc,
+                variables=variables | visible,
+                cwd=os.getcwd(),
+                sys_path=[os.fspath(entry) for entry in sys.path],
+                device=where.device,
+                backend=where.backend,
+                gpus=where.gpus,
+                exact=exact,
+                on_nodes=cluster is not None,
+            )
+            cache.begin_call()
+            outcome = self._run_warm(request, spec, variables) if warm else None
+            mode = "cold" if outcome is None else "warm"
+            if outcome is None:
+                job = Job(request.nproc, spec.variables, cluster=cluster)
+                self._resources.callback(job.close)
+                job.wait_until_ready(self.options.launch_timeout)
+                outcome = self._run(job, request, spec)
+            cache.end_call(tidy=outcome.tidy)
+        finally:
+            if self.call is None or self.call.examinable is None:
+                self.release()
+        return Launched(outcome, where, mode)
+
+    def _run(self, job: Job, request: Request, spec: CallSpec) -> Outcome:
+        __tracebackhide__ = True
+        self.call = Call(job, request, spec, self.options.launch_timeout)
+        try:
+            return self.call.run()
+        except BaseException as error:
+            self.on_interrupt(error, self.call)
+            raise
+
+    def _run_warm(
+        self, request: Request, spec: CallSpec, variables: dict[str, str]
+    ) -> Outcome | None:
+        """None if forking is not safe here."""
+        __tracebackhide__ = True
+        device = spec.device
+        while device not in self._why_cold:
+            reused = self._pool.take(request.nproc, variables)
+            job = reused or self._start_warm(spec, variables)
+            if job is None:
+                break
+            try:
+                outcome = self._run(job, request, spec)
+            finally:
+                died_while_idle = reused is not None and not job.is_running()
+                self._pool.put(job)
+            if outcome.began or not died_while_idle:
+                return outcome
+        if self.options.launch == "warm":
+            raise LaunchError(f"cannot launch warm on {device}: {self._why_cold[device]}")
+        self._note(f"calls on {device} are cold: {self._why_cold[device]}")
+        return None
+
+    def _start_warm(self, spec: CallSpec, variables: dict[str, str]) -> Job | None:
+        __tracebackhide__ = True
+        on_cuda = spec.device == "cuda"
+        alike = on_cuda and len({gpu.name for gpu in hardware.detect().gpus}) == 1
+        width = max(spec.nproc, self.options.nproc)  # or the first usual call would start it again
+        job = Job(width, variables, preload=Preload(list(self.options.preload), on_cuda, alike))
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(job.close)
+            job.wait_until_ready(self.options.launch_timeout)
+            if left_out := job.ready[0].left_out:
+                self._note(f"not preloaded, as they touch CUDA: {', '.join(left_out)}")
+            if why_not := job.ready[0].unsafe or (on_cuda and self._why_forks_fail(job, spec)):
+                self._why_cold[spec.device] = why_not
+                return None
+            cleanup.pop_all()
+        return job
+
+    def _why_forks_fail(self, job: Job, spec: CallSpec) -> str:
+        """A simulated call has one GPU, and its group would pass whatever it was asked."""
+        backend = "nccl" if spec.backend == "fake" else spec.backend
+        real = msgspec.structs.replace(spec, task=Task(), habits=None, backend=backend)
+        error = self._run(job, probe(probes.collectives, spec.nproc), real).error
+        return f"forked ranks failed a collective: {_headline(error)}" if error else ""
+
+
+def _headline(error: BaseException) -> str:
+    return str(error).partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _leased(where: Placement, cluster: Cluster | None) -> Iterator[dict[str, str]]:
+    """The variable that shows ranks their GPUs and no others. A cluster hands out its own."""
+    if where.device == "cpu" or cluster:
+        yield {}
+        return
+    selectors = {gpu.identity: gpu.selector for gpu in hardware.detect().gpus}
+    with leases.lease(list(selectors), where.gpus, leases.default_folder()) as held:
+        yield {"CUDA_VISIBLE_DEVICES": ",".join(selectors[gpu] for gpu in held)}

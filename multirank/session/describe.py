@@ -1,0 +1,27 @@
+"""Describes this installation and machine for the head of a results file."""
+
+from __future__ import annotations
+
+import datetime
+import platform
+
+from multirank import __version__, installed, machine
+from multirank.launch.gpus import hardware, placement
+from multirank.launch.options import Options
+from multirank.results.record import Setting
+
+
+def this_run(chosen: Options) -> Setting:
+    where = placement.usual(chosen)
+    ours = {"python": platform.python_version(), "multirank": __version__}
+    return Setting(
+        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        versions=installed.versions() | ours,
+        device=where.device,
+        backend=where.backend,
+        torch_commit=installed.torch_commit(),
+        machine=f"{platform.system()} {platform.machine()}",
+        cores=machine.cores(),
+        gpus=[gpu.name for gpu in hardware.detect().gpus],
+        nproc=chosen.nproc,
+    )

@@ -1,8 +1,13 @@
-"""Loads the harness, which gives every test the `torchrun` fixture; adds the grid's options."""
+"""Loads the harness, which gives every test the `torchrun` fixture; adds the suite's options."""
+
+import re
+from pathlib import Path
 
 import pytest
 
 from multirank import plugin
+
+_TESTS = Path(__file__).parent / "tests"
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -18,3 +23,12 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     )
     option("--multirank-seed", type=int, default=0, metavar="N", help="the grid's weights and data")
     option("--multirank-reduce", default="", metavar="CELL", help="used by `multirank reduce`")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """`-m acceptance` brings in the tests that are for that run alone."""
+    if re.search(r"(?<!not )\bacceptance\b", config.option.markexpr):
+        config.option.multirank_gaps = True
+        named = [config.invocation_params.dir / argument for argument in config.args]
+        if _TESTS / "issues" in named and _TESTS / "acceptance" not in named:
+            config.args.insert(0, str(_TESTS / "acceptance"))

@@ -19,6 +19,7 @@ from typing import Any
 import pytest
 
 from multirank import output
+from multirank.corpus import hints
 from multirank.errors import BadCall, BadInput, LaunchError, RankError
 from multirank.launch.driver import checking
 from multirank.launch.driver.call import Request
@@ -57,6 +58,8 @@ def main(arguments: argparse.Namespace) -> int:
         except RankError as error:
             result, text, data = "failed", f"the script failed: {error}", {"rank": error.rank}
             text += _last_words([row for row in printed if row[:2] == (error.rank, "stderr")])
+            if hint := hints.for_failure(error.multirank_failure):
+                text += f"\n\nThis looks like a known bug:\n{hint}"
         except (NotChecked, LaunchError, pytest.skip.Exception) as error:
             result, text, data = "not checked", f"not checked: {error}", {"reason": str(error)}
             text += _last_words([row for row in printed if row[:2] == (0, "stdout")])

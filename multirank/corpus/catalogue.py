@@ -24,6 +24,8 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
+
 from multirank import folders
 from multirank.bugs import ranges, recipes
 from multirank.corpus.entries import Entry, Way
@@ -43,12 +45,12 @@ def load() -> dict[str, Entry]:
     """By id, in the order of the docs. A bug of another project's tests is not among them."""
     try:
         return {entry.id: entry for entry in read(path())}
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, msgspec.DecodeError) as error:
         raise BadInput(f"{path()} cannot be read ({error}): run {UPDATE}") from None
 
 
 def read(file: Path) -> list[Entry]:
-    return [Entry.from_dict(data) for data in json.loads(file.read_bytes())]
+    return msgspec.json.decode(file.read_bytes(), type=list[Entry])
 
 
 def as_stored(found: Sequence[Entry]) -> str:

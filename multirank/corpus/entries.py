@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from packaging.version import Version
 
@@ -49,15 +48,6 @@ class Entry:
     upstream: Upstream
     ways: list[Way]
     signs: list[Sign]
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Entry:
-        parts: dict[str, Any] = {
-            "upstream": Upstream(**data["upstream"]),
-            "ways": [Way(**way) for way in data["ways"]],
-            "signs": [Sign(**sign) for sign in data["signs"]],
-        }
-        return cls(**data | parts)
 
     def ways_on(self, versions: Lookup) -> list[Way]:
         """A nightly at a bound may have the bug, so it counts."""

@@ -44,13 +44,13 @@ def find(failures: Iterable[Failure], known: Sequence[Entry]) -> list[Match]:
 
 
 def _matches(failure: Failure, known: Sequence[Entry]) -> Iterator[Match]:
-    for entry, sign in ((entry, sign) for entry in known for sign in entry.signs):
+    for entry, sign in [(one, each) for one in known for each in one.signs]:
         found = next(filter(None, (re.search(sign.match, text) for text in failure.errors)), None)
         if found is None:
             continue
         by_frames = bool(sign.where) and any(re.search(sign.where, p) for p in failure.places)
         if by_frames or not sign.where:
-            yield Match(entry, True, by_frames, _line(found))
+            yield Match(entry, sign.sure, by_frames, _line(found))
         elif sign.hints and not failure.places:
             yield Match(entry, False, False, _line(found))
 

@@ -55,6 +55,16 @@ class Measured:
             sizes[gap.kind] = max(sizes[gap.kind], gap.size)
         return sizes
 
+    def nearest(self) -> dict[str, Gap]:
+        """Of each kind, the gap that takes up most of its tolerance."""
+
+        def share(gap: Gap) -> float:
+            if gap.is_beyond(self.noise) and not (gap.size < math.inf and self.tolerance(gap)):
+                return math.inf
+            return gap.size and gap.size / self.tolerance(gap)
+
+        return {gap.kind: gap for gap in sorted(self.gaps, key=share)}
+
     def pooled(self) -> list[Gap]:
         """Each gradient's factor over all steps: noise averages out, and a wrong factor stays."""
         scales: dict[str, list[Gap]] = {}

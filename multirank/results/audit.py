@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from multirank.results.record import Record, Run
 
-NO_FLOAT8 = "this device has no float8 in this Triton"
+NO_FLOAT8 = "this device has no float8"
+"""How a skip for that cause begins."""
 
 
 def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
@@ -36,7 +37,7 @@ def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
 
 def _is_of_the_gpu(record: Record) -> bool:
     """No software can give a GPU a number format that it was built without."""
-    return record.device == "cuda" and record.skip_reason == NO_FLOAT8
+    return record.device == "cuda" and record.skip_reason.startswith(NO_FLOAT8)
 
 
 def _release(run: Run) -> list[str]:

@@ -42,7 +42,7 @@ def of(run: Run) -> Condensed:
     shared: dict[object, Record] = {}
     for name, record in run.records.items():
         rerun = record.rerun.replace(shlex.quote(name), NAME)
-        gaps = [(kind, *pair) for kind, pair in record.gaps.items() if len(pair) == 2]
+        gaps = [(kind, pair[0], pair[1]) for kind, pair in record.gaps.items() if len(pair) == 2]
         key = (
             _AS_THEY_ARE(record),
             rerun,

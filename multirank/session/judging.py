@@ -12,11 +12,13 @@ import pytest
 
 from multirank import chains, folders, installed
 from multirank.bugs import verdicts
+from multirank.corpus import hints
 from multirank.failure import Failure
-from multirank.launch.driver.fixture import GAPS, LAUNCHES
+from multirank.launch.driver.fixture import LAUNCHES
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.gpus import placement
 from multirank.launch.options import Options
+from multirank.oracle.gaps import Measured
 from multirank.results.record import NOT_FINITE, BugResult, Record
 from multirank.session import collection, excerpts, subtests
 
@@ -48,7 +50,7 @@ def apply(
         launch=last.mode if last else None,
         shared_gpus=any(launch.where.shared for launch in launches),
         standins=sorted({name for launch in launches for name in launch.standins}),
-        gaps=item.stash.get(GAPS, {}),
+        gaps=_gaps(last.measured if last else []),
         features=collection.features_of(item),
         rerun=_rerun(item, device, launcher.options),
     )
@@ -93,6 +95,8 @@ def _judge(
     if is_judged:
         # A subtest's failure has its own report, which says why.
         _enforce(report, own.judgement if report.failed else judgement)
+        if own.judgement.verdict == "new" and (hint := hints.for_failure(failure)):
+            _add_to_failure(report, "this looks like a known bug", hint)
     record.verdict = judgement.verdict
     record.bugs = [BugResult(bug.id, bug.range, verdict) for bug, verdict in judgement.bugs]
     return record
@@ -122,11 +126,25 @@ def _is_skip(report: pytest.TestReport) -> bool:
     return report.skipped and not hasattr(report, "wasxfail")
 
 
+def _gaps(ranks: list[Measured]) -> dict[str, list[float]]:
+    if not ranks:
+        return {}
+    together = Measured(ranks[0].noise, gaps=[gap for rank in ranks for gap in rank.gaps])
+    return {
+        kind: [float(f"{_finite(size):.3g}") for size in (gap.size, together.tolerance(gap))]
+        for kind, gap in sorted(together.nearest().items())
+    }
+
+
+def _finite(size: float) -> float:
+    return size if math.isfinite(size) else NOT_FINITE
+
+
 def _mismatch_size(failure: Failure) -> float:
     """The largest of the findings that are of the first one's kind."""
     findings = failure.mismatch["findings"] if failure.mismatch else []
     sizes = [f["size"] for f in findings if f["kind"] == findings[0]["kind"] and not f["problem"]]
-    return max((size if math.isfinite(size) else NOT_FINITE for size in sizes), default=0.0)
+    return max(map(_finite, sizes), default=0.0)
 
 
 def _enforce(report: pytest.TestReport, judgement: verdicts.Judgement) -> None:

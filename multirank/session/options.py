@@ -49,6 +49,7 @@ def add(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help="how long ranks may take to start (default: %(default)g)",
     )
+    option("--multirank-gaps", action="store_true", help="print each gap beside its tolerance")
     option("--multirank-no-skips", action="store_true", help="a skip is a failure")
     option("--multirank-results", metavar="FILE", help="write the results file")
     option("--multirank-logs", metavar="FOLDER", help="keep each rank's whole output there")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from multirank import installed
 from multirank.bugs import marker
 from multirank.bugs.verdicts import WORST_FIRST
+from multirank.corpus import catalogue, listing
 from multirank.launch.gpus import placement
 from multirank.launch.options import Options
 from multirank.results import text
@@ -49,21 +50,36 @@ def _place(record: Record) -> str:
     return f"{record.device} with {record.backend}{shared}, {record.launch}"
 
 
-def _bugs(records: Sequence[Record]) -> list[str]:
-    """One line for each bug, under the worst of the verdicts that its tests gave it."""
+def gaps(records: Iterable[Record]) -> Iterator[str]:
+    """Of each kind, the one that came nearest to its tolerance."""
+    for record in records:
+        if record.gaps:
+            yield f"{text.line(record.id.partition('::')[2])}: {record.verdict}"
+        for kind, (gap, allowed) in record.gaps.items():
+            beyond = "  beyond" if gap > allowed else ""
+            yield f"    {kind:22} {gap:9.2g}  of {allowed:.2g}{beyond}"
+
+
+def _bugs(records: Sequence[Record]) -> Iterator[str]:
+    """Each bug under the worst of the verdicts that its tests gave it, and in words if it shows."""
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
         for bug in record.bugs:
             tallies[bug.id][bug.verdict] += 1
-    rows = []
-    for bug_id, tally in tallies.items():
-        verdicts = sorted(tally, key=WORST_FIRST.index)
-        counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in verdicts)
+    rows = [(sorted(t, key=WORST_FIRST.index), bug_id) for bug_id, t in tallies.items()]
+    rows.sort(key=lambda row: (WORST_FIRST.index(row[0][0]), row[1]))
+    first = max((len(verdicts[0]) for verdicts, _ in rows), default=0)
+    second = max((len(bug_id) for _, bug_id in rows), default=0)
+    for verdicts, bug_id in rows:
+        counts = ", ".join(f"{tallies[bug_id][verdict]} {verdict}" for verdict in verdicts)
         advice = f": {_ADVICE[verdicts[0]]}" if verdicts[0] in _ADVICE else ""
-        rows.append((verdicts[0], bug_id, f"{marker.link(bug_id)}  ({counts}{advice})"))
-    rows.sort(key=lambda row: (WORST_FIRST.index(row[0]), row[1]))
-    first, second = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    return [f"{verdict:{first}}  {bug_id:{second}}  {rest}" for verdict, bug_id, rest in rows]
+        entry = catalogue.load().get(bug_id)
+        link = listing.link(entry) if entry else marker.link(bug_id)
+        yield f"{verdicts[0]:{first}}  {bug_id:{second}}  {link}  ({counts}{advice})"
+        if entry:
+            yield f"{'':{first}}  {entry.breaks}"
+        if entry and verdicts[0] not in ("passed", "fixed", "skipped"):
+            yield f"{'':{first}}  Workaround: {entry.workaround or 'none known'}"
 
 
 def _tests(count: int) -> str:

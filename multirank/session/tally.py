@@ -145,6 +145,10 @@ class Tally:
             self._say(f"GITHUB_STEP_SUMMARY: {path} could not be written: {error.strerror}")
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
+        if self._config.option.multirank_gaps:
+            terminalreporter.section("gaps from the reference, and their tolerances")
+            for line in summary.gaps(self._records.values()):
+                terminalreporter.line(line)
         lines = summary.closing(list(self._records.values()), self._notes)
         if self._in_use and lines:
             terminalreporter.section("multirank")

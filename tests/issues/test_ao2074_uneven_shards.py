@@ -18,6 +18,8 @@ from fixtures.reference import Reference
 from fixtures.training import Training
 from multirank import RankError
 
+pytestmark = pytest.mark.acceptance
+
 ROUNDING = [bugs.ROUNDING_AS_INTEGERS, bugs.ROUNDING_WITH_PLAIN_NUMBERS]
 STATE = bugs.SHARDED_BF16_STATE
 BOTH = [*ROUNDING, STATE]

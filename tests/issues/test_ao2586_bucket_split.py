@@ -20,6 +20,8 @@ from fixtures.plans.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
 from fixtures.training import Training, compile_with
 
+pytestmark = pytest.mark.acceptance
+
 bug = partial(pytest.mark.known_bug, "pytorch/ao#2586", where="backends/distributed", seen_on="cpu")
 BUG = [
     bug(when="torchao>=0.9,<0.13", match=r"RuntimeError: val\b"),

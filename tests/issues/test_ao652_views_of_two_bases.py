@@ -18,6 +18,8 @@ from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.reference import Reference
 from fixtures.training import Training
 
+pytestmark = pytest.mark.acceptance
+
 ON_EVEN, ON_UNEVEN = bugs.TWO_BASES_ON_EVEN, bugs.TWO_BASES_ON_UNEVEN
 
 

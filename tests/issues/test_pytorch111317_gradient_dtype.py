@@ -20,6 +20,8 @@ from fixtures.plans.precisions import FP32, MIXED
 from fixtures.reference import Reference
 from fixtures.training import Training, compile_with
 
+pytestmark = pytest.mark.acceptance
+
 bug = partial(
     pytest.mark.known_bug, "pytorch/pytorch#111317", when="torch>=2.1,<2.2", seen_on="cpu"
 )

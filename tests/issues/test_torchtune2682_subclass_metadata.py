@@ -21,6 +21,8 @@ from fixtures.plans.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
 from fixtures.training import Training
 
+pytestmark = pytest.mark.acceptance
+
 bug = partial(pytest.mark.known_bug, "meta-pytorch/torchtune#2682", seen_on="cpu")
 BUG = [
     bug(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),

@@ -26,6 +26,7 @@ from multirank.launch.gpus.placement import Placement
 from multirank.launch.options import MAX_NPROC
 from multirank.launch.protocol import Simulated, Task
 from multirank.oracle.checked import Checked
+from multirank.oracle.gaps import Measured
 
 T = TypeVar("T")
 
@@ -37,11 +38,11 @@ class Launch:
     where: Placement
     mode: str
     standins: set[str]
+    measured: list[Measured]
+    """What the oracle measured, if that is what the ranks returned."""
 
 
 LAUNCHES = pytest.StashKey[list[Launch]]()
-GAPS = pytest.StashKey[dict[str, list[float]]]()
-"""What a test wants kept as the `gaps` of its record."""
 RUNNING = pytest.StashKey[pytest.Item]()
 """On the session: the test that is being set up, run or torn down."""
 
@@ -163,7 +164,8 @@ class Torchrun:
         logs = options.logs and _log_folder(options.logs, item, len(launches) + 1)
         launched = self._launcher.launch(Request(nproc, seconds, task, call, logs, relay))
         outcome = launched.outcome
-        launches.append(Launch(launched.where, launched.mode, outcome.standins))
+        measured = [value for value in outcome.values if isinstance(value, Measured)]
+        launches.append(Launch(launched.where, launched.mode, outcome.standins, measured))
         for rank, stream, text in () if relay.is_live else outcome.printed:
             item.add_report_section("call", f"{stream} of rank {rank}", text)
         # A warning that the test's filters raise must not hide a rank's own failure.

@@ -9,7 +9,7 @@ from multirank.launch.driver.audience import Audience
 from multirank.launch.protocol import CallFolder, Prompt, Typed
 
 _TURN = 1.0
-"""Seconds that a rank keeps the terminal after a command. Past that it may be waiting for a peer."""
+"""Seconds that a rank keeps the terminal after a command. Later, it may be waiting for a peer."""
 
 
 class Prompts:

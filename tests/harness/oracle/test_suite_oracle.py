@@ -1,111 +1,34 @@
 """The oracle is proven by planting faults in runs that otherwise pass."""
 
-from unittest import mock
-
 import pytest
 import torch
-import torch.distributed as dist
 
-from fixtures import available, models, resuming, shards
+from fixtures import available, models
+from fixtures.faults import (
+    LAYER,
+    NORM,
+    around_backward,
+    decay_dropped,
+    five_percent_in_a_norm,
+    five_percent_too_large,
+    never_updated,
+    one_rank_dropped,
+    overwritten_before_the_step,
+    replicas_drift,
+    rounds_to_nearest,
+    state_lost_on_resume,
+    summed,
+    with_fault,
+    wrong_float8_scale,
+)
 from fixtures.gaps import Gap, Measured, Mismatch, assert_matches_reference
 from fixtures.grid import build, cells
 from fixtures.grid.axes import AXES
 from fixtures.plans import optimizers, parallel, precisions
-from fixtures.plans.loops import Loop
 from fixtures.training import Training
 from multirank.oracle import compare
 
 PRECISIONS = [value.id for value in AXES["precision"]]
-LAYER = "model.layers.1.mlp.up_proj.weight"
-NORM = "model.layers.0.input_layernorm.weight"
-
-
-def around_backward(training, before=lambda: None, after=lambda: None):
-    class Faulty(Loop):
-        def backward(self, model, data):
-            before()
-            loss = super().backward(model, data)
-            after()
-            return loss
-
-    training.loop = Faulty(**vars(training.loop))
-
-
-def summed(training):
-    parameters = list(training.model.parameters())
-    around_backward(
-        training, after=lambda: [p.grad.mul_(dist.get_world_size()) for p in parameters]
-    )
-
-
-def one_rank_dropped(training):
-    def drop(module, inputs, logits):
-        logits.register_hook(lambda gradient: gradient * (dist.get_rank() == 0))
-
-    training.model.lm_head.register_forward_hook(drop)
-
-
-def five_percent_too_large(training):
-    weight = shards.parameters(training.model)[LAYER]
-    around_backward(training, after=lambda: weight.grad.mul_(1.05))
-
-
-def five_percent_in_a_norm(training):
-    weight = shards.parameters(training.model)[NORM]
-    around_backward(training, after=lambda: weight.grad.mul_(1.05))
-
-
-def overwritten_before_the_step(training):
-    weight = shards.parameters(training.model)[LAYER]
-    around_backward(training, after=lambda: weight.detach().mul_(0.99))
-
-
-def decay_dropped(training):
-    training.stepper.param_groups[0]["weight_decay"] = 0
-
-
-def never_updated(training):
-    group, weight = training.stepper.param_groups[0], shards.parameters(training.model)[LAYER]
-    group["params"] = [parameter for parameter in group["params"] if parameter is not weight]
-
-
-def state_lost_on_resume(training):
-    def load_weights_alone(model, optimizer, folder, load=resuming.load):
-        load(model, optimizer, folder)
-        optimizer.state.clear()
-
-    resuming.load = load_weights_alone
-
-
-def wrong_float8_scale(training):
-    from torchao.float8 import float8_utils
-
-    right = float8_utils.amax_to_scale
-    wrong = mock.patch.object(float8_utils, "amax_to_scale", lambda *a, **k: right(*a, **k) * 4)
-    around_backward(training, wrong.start, wrong.stop)
-
-
-def replicas_drift(training):
-    def nudge(*_):  # far too little for the check of the update to see
-        shards.parameters(training.model)[LAYER].data[0, 0] += dist.get_rank() * 1e-6
-
-    training.stepper.register_step_post_hook(nudge)
-
-
-def rounds_to_nearest(training):
-    training.stepper.bf16_stochastic_round = False
-
-
-def with_fault(fault, cell, folder, seed=0):
-    prepare = build.prepare
-
-    def prepare_with_fault(*args):
-        training = prepare(*args)
-        fault(training)
-        return training
-
-    build.prepare = prepare_with_fault
-    return build.train(cell, folder, seed)
 
 
 def cell_with(*values):

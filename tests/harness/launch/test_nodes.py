@@ -9,7 +9,8 @@ import pytest
 from support import eventually, is_alive, my_rank, sum_of_ranks
 
 from multirank import LaunchError, RankError
-from multirank.launch import job
+from multirank.launch.driver import job
+from multirank.launch.options import Cluster
 
 PREFIX = """
 import os, subprocess, sys
@@ -25,7 +26,7 @@ sys.exit(max(abs(node.wait()) for node in nodes))
 @pytest.fixture
 def on_nodes(torchrun_with, tmp_path):
     def make(started=2, **settings):
-        cluster = job.Cluster((sys.executable, "-c", PREFIX, str(started)), 2, tmp_path)
+        cluster = Cluster((sys.executable, "-c", PREFIX, str(started)), 2, tmp_path)
         return torchrun_with(cluster=cluster, **settings)
 
     yield make
@@ -65,6 +66,8 @@ def test_a_node_that_goes_silent_is_a_failure(on_nodes, monkeypatch):
         on_nodes()(freeze_my_node, timeout=10**6)
 
 
-def test_ranks_must_divide_among_the_nodes(on_nodes):
-    with pytest.raises(LaunchError, match="nproc=3 cannot be spread evenly over 2 nodes"):
-        on_nodes()(my_rank, nproc=3)
+def test_ranks_need_not_divide_among_the_nodes(on_nodes):
+    def look():
+        return sum_of_ranks(), os.environ["WORLD_SIZE"], os.environ["LOCAL_WORLD_SIZE"]
+
+    assert on_nodes()(look, nproc=3) == [(3, "3", "2"), (3, "3", "2"), (3, "3", "1")]

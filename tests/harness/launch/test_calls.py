@@ -51,7 +51,7 @@ def test_a_narrow_call_after_a_wide_one_sees_its_own_size(warm):
 
 def test_ranks_see_the_callers_surroundings_as_they_are_at_the_call(either, monkeypatch, tmp_path):
     monkeypatch.setenv("GONE", "soon")
-    if either._launcher.settings.launch == "warm":
+    if either._launcher.options.launch == "warm":
         either(my_rank)
     folder = tmp_path / ("with spaces " + "x" * 200) / ("y" * 200)
     folder.mkdir(parents=True)
@@ -212,3 +212,15 @@ def test_deep_calls_map_no_memory_again_and_again(warm):
 
     (faults,) = warm(page_faults, nproc=1)
     assert faults < 1000
+
+
+@pytest.mark.parametrize("breaks", ["os.mkfifo", "subprocess.Popen"])
+def test_a_launch_that_fails_leaves_no_folder(torchrun_with, monkeypatch, tmp_path, breaks):
+    def refuse(*args, **kwargs):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(breaks, refuse)
+    with pytest.raises(multirank.LaunchError, match=r"could not be started: .*No space left"):
+        torchrun_with()(my_rank)
+    assert list(tmp_path.iterdir()) == []

@@ -14,10 +14,20 @@ IN_BF16 = f"bf16 {FLOAT8}"
 
 GRADIENT = {"step": 1, "kind": "gradient"}
 EMBEDDING = r"model\.embed_tokens\.weight"
-PARTIAL_NORM = ("pytorch/pytorch#159856", "tp-sp", "tied fp32", "clip", "real")
+PARTIAL_NORM = (
+    bugs.bug(
+        "pytorch/pytorch#159856",
+        needs="tp sp clip",
+        upstream=("closed", "2026-12-26", "a pull request"),
+    ),
+    *("tp-sp", "tied fp32", "clip", "real"),
+)
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
 SYMBOLIC_SHAPE = {
     "when": "torch>=2.9",
+    "needs": "adamw4bit compile step",
+    "upstream": ("unreported", "2026-12-26"),
+    "in_logs": {"where": "torchao/optim|_new_buffer"},
     # Before torch 2.13, an assertion about the symbol comes first, at first without a message.
     "match": r"Expect size to be a plain tuple of ints|vr must not be None for symbol"
     r"|AssertionError:\s+from user code:\s+File \S+ line \d+, in \w*_new_buffer",
@@ -53,6 +63,8 @@ RULES = (
         where="fsdp/_optim_utils",
         about="FSDP1 cannot gather the state of a low-bit optimizer, so it cannot be saved."
         "\n\nWorkaround: use FSDP2.",
+        needs="fsdp1 adamw8bit|adamw4bit|adamwfp8 save",
+        upstream=("open", "2026-12-26"),
     ),
     # Without sequence parallelism, the norms' weights stay plain tensors among DTensors.
     rule(bugs.CLIPPING_PLAIN_AND_SHARDED, "tp", "clip"),
@@ -64,6 +76,8 @@ RULES = (
         mismatch=GRADIENT | {"tensor": r".*layernorm\.weight", "factor": (10, math.inf)},
         about="Clipping silently leaves out the gradients of sequence-parallel norms: an in-place "
         "operation on a partial sum changes a copy.",
+        needs="tp sp clip",
+        upstream=("unknown", "2026-12-26", "the thread was not found"),
     ),
     # The norm comes out too large by the root of the number of ranks if all of it is partial, and
     # by very little if only the norms' gradients are.
@@ -88,6 +102,9 @@ RULES = (
         mismatch={"step": 1, "kind": "low-bit update", "tensor": EMBEDDING, "factor": (0.7, 0.79)},
         about="torchao's optimizers silently take too small a step for an embedding under TP: "
         "DTensor reuses the scalar of an earlier call, and so Adam's first beta for its second.",
+        needs="tp adamw8bit|adamw4bit|adamwfp8",
+        provided="with a sharded embedding",
+        upstream=("closed", "2026-12-26"),
     ),
     rule(bugs.LOADED_STATE_DTYPE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "resume"),
     rule(bugs.WEIGHTS_ONLY_LOAD, "float8-gather", "resume"),
@@ -102,6 +119,8 @@ RULES = (
         where="^handle_from_local$",
         about="Compiling the step of one of torchao's optimizers fails on DTensor parameters."
         "\n\nWorkaround: leave the step uncompiled.",
+        needs="fsdp2|tp adamw8bit|adamw4bit|adamwfp8|sr compile step",
+        upstream=("unreported", "2026-12-26"),
     ),
     rule(
         "pytorch/pytorch#150490",
@@ -110,6 +129,8 @@ RULES = (
         match=r"FSDP\+TP sharding does not support uneven sharding",
         about="FSDP2 with TP refuses a weight whose rows the ranks do not divide."
         "\n\nWorkaround: pad the weight, such as a vocabulary, to a multiple of all ranks.",
+        needs="fsdp2 tp uneven",
+        upstream=("closed", "2026-12-26", "a pull request"),
     ),
     rule(
         "pytorch/torchtitan#534",
@@ -118,6 +139,8 @@ RULES = (
         match=r"(?s)Mixing fake modes NYI.*While executing %embedding"
         "|redistribute_fn_with_prim_types.*MaskPartial",
         about="Compiling a whole model under FSDP2 with TP fails in the sharded embedding.",
+        needs="fsdp2 tp compile whole",
+        upstream=("open", "2026-12-26"),
     ),
     # A kernel is given a null pointer. CUDA's words for that come later, and have not been seen.
     rule(
@@ -128,6 +151,14 @@ RULES = (
         "|CUDA.*an illegal memory access was encountered",
         about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."
         "\n\nWorkaround: turn `enable_fsdp_float8_all_gather` off.",
+        needs="fsdp2 float8 sr gather",
+        provided="if a plain weight has the shape of a float8 one",
+        upstream=("unreported", "2026-12-26"),
+        in_logs={
+            "match": "Segmentation fault|SIGSEGV",
+            "where": "^single_param_adam$",
+            "hints": False,
+        },
     ),
     rule(
         "unreported/low-bit-state-dtype",
@@ -136,6 +167,8 @@ RULES = (
         match=r"lerp.*OptimState.*expected dtype torch\.bfloat16 for `end`, but got .*float32",
         about="Compiling a low-bit optimizer's step fails on sharded bf16 parameters."
         "\n\nWorkaround: keep the parameters in fp32.",
+        needs="fsdp2|tp bf16 adamw8bit|adamw4bit|adamwfp8 compile step",
+        upstream=("unreported", "2026-12-26"),
     ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),

@@ -21,6 +21,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.6,<2.7",
     match="Cannot create a submesh from a submesh",
     seen_on="cpu",
+    needs="hsdp float8 gather",
+    provided="on a mesh sliced from a larger one",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"where": "float8"},
 )
 EARLIER = bugs.SCALE_OVER_REPLICAS
 

@@ -26,6 +26,9 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
+    needs="fsdp2 float8 gather",
+    provided="with frozen weights",
+    upstream=("fixed", "2026-12-26"),
 )
 
 

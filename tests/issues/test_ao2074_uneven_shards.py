@@ -5,6 +5,8 @@ https://github.com/pytorch/ao/issues/2074
 There, 16160 rows over a shard group of 64 leave 253 on most ranks, and 253 x 64 is the 16192 of
 the reported message. Stock torchao never gets that far: it has the bugs marked below, on even and
 uneven shards alike. The message comes from a workaround for them, shown in the last test.
+
+Workaround: choose a shard group that divides every weight's rows, or turn stochastic rounding off.
 """
 
 import sys
@@ -20,6 +22,13 @@ from multirank import RankError
 
 pytestmark = pytest.mark.acceptance
 
+# No release gives the reported message by itself, so no marker names this report.
+WITHOUT_RANGE = {
+    "id": "pytorch/ao#2074",
+    "needs": "fsdp2 sr uneven",
+    "upstream": ("open", "2026-12-26"),
+    "in_logs": {"match": r"(?s)copy_\(\*\(DTensor.*bfloat16.*attempting to expand a dimension"},
+}
 ROUNDING = [bugs.ROUNDING_AS_INTEGERS, bugs.ROUNDING_WITH_PLAIN_NUMBERS]
 STATE = bugs.SHARDED_BF16_STATE
 BOTH = [*ROUNDING, STATE]

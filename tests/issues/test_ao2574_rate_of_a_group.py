@@ -23,6 +23,10 @@ BUG = pytest.mark.known_bug(
     when="torchao>=0.5,<0.13",
     match="lr was changed to a non-Tensor object",
     seen_on="cpu",
+    needs="adamw8bit|adamw4bit|adamwfp8|sr",
+    provided="if a parameter group has its own learning rate",
+    upstream=("fixed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

@@ -22,7 +22,14 @@ from fixtures.training import Training, compile_with
 
 pytestmark = pytest.mark.acceptance
 
-bug = partial(pytest.mark.known_bug, "pytorch/ao#2586", where="backends/distributed", seen_on="cpu")
+bug = partial(
+    pytest.mark.known_bug,
+    "pytorch/ao#2586",
+    where="backends/distributed",
+    seen_on="cpu",
+    needs="ddp float8 compile model",
+    upstream=("open", "2026-12-26"),
+)
 BUG = [
     bug(when="torchao>=0.9,<0.13", match=r"RuntimeError: val\b"),
     # An older torchao fails first, on the same ingredients.

@@ -18,6 +18,10 @@ BUG = pytest.mark.known_bug(
     when="torchao>=0.5",
     match=r"op='aten\.cat'|function: aten\.cat|Int8QTLinearWeight\.cat only supports",
     seen_on="cpu",
+    needs="ddp",
+    provided="with torchao's int8 training weights",
+    upstream=("feature request", "2026-12-26", "it asks for an operator that the weights lack"),
+    in_logs={"where": "parallel/distributed", "hints": False},
 )
 
 

@@ -9,6 +9,8 @@ Workaround: turn `enable_fsdp_float8_all_gather` off, or use a number of ranks t
 rows.
 """
 
+from functools import partial
+
 import pytest
 
 from fixtures import models
@@ -17,19 +19,20 @@ from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
 
-BUG = pytest.mark.known_bug(
+bug = partial(
+    pytest.mark.known_bug,
     "pytorch/ao#3982",
+    seen_on="cpu",
+    needs="fsdp2 float8 gather uneven",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
+)
+BUG = bug(
     when="torch>=2.6",
     match=r"(?s)setStorage: .* out of bounds|SIGABRT.*(op\.nbytes|size mismatch)",
-    seen_on="cpu",
+    in_logs={"match": "out of bounds for storage of size [1-9]", "where": "_fsdp_", "sure": False},
 )
 # Before FSDP2 left the padding to torchao, it refused.
-EARLIER = pytest.mark.known_bug(
-    "pytorch/ao#3982",
-    when="torch>=2.4,<2.6",
-    match="extensions require even sharding",
-    seen_on="cpu",
-)
+EARLIER = bug(when="torch>=2.4,<2.6", match="extensions require even sharding")
 
 
 def train(precision):

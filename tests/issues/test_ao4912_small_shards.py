@@ -18,6 +18,14 @@ BUG = pytest.mark.known_bug(
     when="torchao>=0.7",
     match="the state of a parameter of 6144 elements is not quantized",
     seen_on="cpu",
+    needs="fsdp2 adamw8bit|adamw4bit|adamwfp8",
+    provided="on shards of under 4,096 elements",
+    upstream=(
+        "by design",
+        "2026-12-26",
+        "the thread is open, but torchao sets this limit on purpose",
+    ),
+    in_logs=[],
 )
 
 

@@ -23,6 +23,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.9",
     match="access the data pointer on an invalid python storage",
     seen_on="cpu",
+    needs="fsdp2 float8 gather save",
+    provided="as safetensors",
+    upstream=("open", "2026-12-26"),
+    in_logs={"where": "safetensors", "sure": False},
 )
 
 

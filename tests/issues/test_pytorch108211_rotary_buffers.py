@@ -25,6 +25,9 @@ BUG = pytest.mark.known_bug(
     match=r"AssertionError: torch\.float32 != torch\.bfloat16",
     where="meta_utils",
     seen_on="cpu",
+    needs="fsdp1 mixed compile model llama",
+    provided="with `buffer_dtype`",
+    upstream=("closed", "2026-12-26"),
 )
 
 

@@ -23,7 +23,13 @@ from fixtures.training import Training, compile_with
 pytestmark = pytest.mark.acceptance
 
 bug = partial(
-    pytest.mark.known_bug, "pytorch/pytorch#111317", when="torch>=2.1,<2.2", seen_on="cpu"
+    pytest.mark.known_bug,
+    "pytorch/pytorch#111317",
+    when="torch>=2.1,<2.2",
+    seen_on="cpu",
+    needs="fsdp1 mixed compile model llama",
+    in_logs={"where": "_writeback_orig_params|^pre_unshard$"},
+    upstream=("open", "2026-12-26"),
 )
 BUG = bug(
     match="assign a gradient with dtype 'c10::BFloat16' to a tensor with dtype 'float'",

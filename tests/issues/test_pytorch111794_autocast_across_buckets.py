@@ -23,6 +23,10 @@ BUG = pytest.mark.known_bug(
     match="NotImplementedError",
     where="backends/distributed",
     seen_on="cpu",
+    needs="ddp mixed compile model",
+    provided="if autocast starts inside the model",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"hints": False, "sure": False},
 )
 
 

@@ -21,6 +21,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.1,<2.3",
     match="'ParametrizedLinear' object has no attribute 'requires_grad'",
     seen_on="cpu",
+    needs="ddp compile model",
+    provided="with a parametrized layer",
+    upstream=("open", "2026-12-26"),
 )
 
 

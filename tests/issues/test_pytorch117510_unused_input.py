@@ -24,6 +24,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.1,<2.3",
     match="Expects storage to be allocated",
     seen_on="cpu",
+    needs="fsdp1",
+    provided="if a frozen block leaves an input unused",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

@@ -24,6 +24,8 @@ SAVING = pytest.mark.known_bug(
     seen_on="cpu",
     about="The state of a low-bit optimizer cannot be saved with `torch.distributed.checkpoint`."
     "\n\nWorkaround: use `torch.save`.",
+    needs="adamw8bit|adamw4bit|adamwfp8 save",
+    upstream=("fixed", "2026-12-26"),
 )
 
 

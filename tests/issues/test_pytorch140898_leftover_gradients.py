@@ -26,6 +26,9 @@ BUG = pytest.mark.known_bug(
         "count": 6,
     },
     seen_on="cpu",
+    needs="resume",
+    provided="if a parameter has a gradient just then",
+    upstream=("closed", "2026-12-26"),
 )
 
 

@@ -22,6 +22,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.1",
     match="expect_autograd_hooks_ INTERNAL ASSERT FAILED",
     seen_on="cpu",
+    needs="ddp nosync",
+    provided="with `static_graph`",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 

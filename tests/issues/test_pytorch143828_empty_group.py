@@ -19,7 +19,14 @@ from fixtures.plans.optimizers import ADAMW
 from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#143828", when="torch>=2.2", match="KeyError: 'betas'", seen_on="cpu"
+    "pytorch/pytorch#143828",
+    when="torch>=2.2",
+    match="KeyError: 'betas'",
+    seen_on="cpu",
+    needs="resume",
+    provided="with an empty parameter group",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"where": "torch/optim", "sure": False},
 )
 
 

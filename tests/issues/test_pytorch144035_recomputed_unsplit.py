@@ -27,6 +27,9 @@ bug = partial(
     "pytorch/pytorch#144035",
     match="CheckpointError: .* A different number of tensors was saved",
     seen_on="cpu",
+    needs="ddp compile model recompute",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 BUG = bug(when="torch>=2.1,<2.7")
 EARLIER = bug(when="torch>=2.1,<2.5")  # there, the workaround does not help

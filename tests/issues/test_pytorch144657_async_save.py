@@ -26,6 +26,10 @@ BUG = pytest.mark.known_bug(
     match="the checkpoint of step 1 holds the weights of step 3",
     device="cpu",
     seen_on="cpu",
+    needs="save",
+    provided="with `async_save` of weights on the CPU",
+    upstream=("fixed", "2026-12-26"),
+    in_logs=[],
 )
 
 

@@ -22,6 +22,8 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.5,<2.7",
     match=r"aten\.amax\.default does not have a sharding strategy",
     seen_on="cpu",
+    needs="tp float8 rowwise",
+    upstream=("closed", "2026-12-26"),
 )
 
 

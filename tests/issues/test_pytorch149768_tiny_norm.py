@@ -20,6 +20,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.3,<2.10",
     mismatch={"step": 1, "kind": "gradient", "factor": (0.7, 0.89), "count": 2},
     seen_on="cpu",
+    needs="fsdp2 clip",
+    provided="if the gradients' norm is tiny",
+    upstream=("closed", "2026-12-26"),
 )
 
 

@@ -7,6 +7,8 @@ The recompile makes the slice's end a symbol, and DTensor's rule insists on an i
 Workaround: compile with `dynamic=False`.
 """
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -17,20 +19,19 @@ from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
 
-BUG = pytest.mark.known_bug(
+bug = partial(
+    pytest.mark.known_bug,
     "pytorch/pytorch#152954",
-    when="torch>=2.6,<2.9",
-    match=r"function getitem>\(\*\(DTensor",
-    where="^gen_slice_strategy$",
     seen_on="cpu",
+    needs="tp compile model",
+    provided="if a DTensor is sliced at varying lengths",
+    upstream=("closed", "2026-12-26"),
+)
+BUG = bug(
+    when="torch>=2.6,<2.9", match=r"function getitem>\(\*\(DTensor", where="^gen_slice_strategy$"
 )
 # Older releases trip over the symbol sooner.
-EARLIER = pytest.mark.known_bug(
-    "pytorch/pytorch#152954",
-    when="torch>=2.5,<2.6",
-    match="(?s)getitem.*unhashable type: non-nested SymInt",
-    seen_on="cpu",
-)
+EARLIER = bug(when="torch>=2.5,<2.6", match="(?s)getitem.*unhashable type: non-nested SymInt")
 
 
 class TwoLengths(wiring.Pair):

@@ -19,6 +19,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.6",
     match=r"AssertionError: assert \[\] == \['layers\.0\.weight'\]",
     seen_on="cpu",
+    needs="fsdp2 resume",
+    provided="from a full state dict that lacks a weight",
+    upstream=("open", "2026-12-26"),
+    in_logs=[],
 )
 
 

@@ -23,11 +23,14 @@ BUG = pytest.mark.known_bug(
         "step": 1,
         "kind": "gradient",
         "tensor": r"layers\.0\.weight",
-        # One rank's gradient is the root of the other ranks' number away from the mean.
-        "size": lambda ranks: (0.6 * (ranks - 1) ** 0.5, 2 * (ranks - 1) ** 0.5),
+        # A rank has its own share of the mean, and lacks the others', which point other ways.
+        "size": lambda ranks: (0.9 * (1 - 1 / ranks) ** 0.5, 1.1 * (1 - 1 / ranks) ** 0.5),
         "count": 2,
     },
     seen_on="cpu",
+    needs="fsdp1",
+    provided="with HYBRID_SHARD and shard groups of one rank",
+    upstream=("open", "2026-12-26"),
 )
 
 

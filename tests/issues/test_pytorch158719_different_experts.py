@@ -29,6 +29,13 @@ BUG = pytest.mark.known_bug(
         "count": 2,
     },
     seen_on="cpu",
+    needs="fsdp2 moe",
+    provided="if ranks use different experts",
+    upstream=(
+        "by design",
+        "2026-12-26",
+        "the thread is open, but FSDP2 assumes that ranks run the same layers",
+    ),
 )
 
 

@@ -24,6 +24,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.3,<2.13",
     match="CheckpointError: .* Recomputed values .* have different metadata",
     seen_on="cpu",
+    needs="fsdp2 mixed recompute",
+    provided="if a block takes an fp32 input",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

@@ -28,6 +28,9 @@ BUG = pytest.mark.known_bug(
     },
     device="cpu",
     seen_on="cpu",
+    needs="fsdp2",
+    provided="over gloo",
+    upstream=("open", "2026-12-26"),
 )
 
 

@@ -20,6 +20,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.2",
     mismatch={"step": 1, "kind": "update", "factor": (0.7, 0.79), "count": 2},
     seen_on="cpu",
+    needs="save",
+    provided="before the first step",
+    upstream=("open", "2026-12-26"),
 )
 
 

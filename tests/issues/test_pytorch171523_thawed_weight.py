@@ -27,6 +27,9 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
+    needs="tp",
+    provided="with frozen weights",
+    upstream=("unknown", "2026-12-26", "the thread was not found"),
 )
 
 

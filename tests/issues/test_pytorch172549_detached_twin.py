@@ -18,7 +18,14 @@ from fixtures.plans import tensor_parallel
 from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#172549", when="torch>=2.5", match="was invalid, but is output", seen_on="cpu"
+    "pytorch/pytorch#172549",
+    when="torch>=2.5",
+    match="was invalid, but is output",
+    seen_on="cpu",
+    needs="tp compile model",
+    provided="if a DTensor is returned with a detached alias",
+    upstream=("open", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

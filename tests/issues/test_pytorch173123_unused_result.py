@@ -22,6 +22,13 @@ BUG = pytest.mark.known_bug(
     match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent"
     r"|Got grad_output types: \[<class '[\w.]*DTensor'>, <class 'torch\.Tensor'>\]",
     seen_on="cpu",
+    needs="tp compile model",
+    provided="if the loss leaves a returned DTensor unused",
+    upstream=("open", "2026-12-26"),
+    in_logs={
+        "match": r"expected type: <class '[\w.]*DTensor'>\s+Runtime metadata: None"
+        "|Expected a DTensor tangent"
+    },
 )
 
 

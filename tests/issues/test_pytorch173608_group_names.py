@@ -25,6 +25,10 @@ BUG = pytest.mark.known_bug(
     # gloo connects as the group is made, and NCCL at its first collective, which is DDP's.
     where="^(_new_group_with_tag|_verify_param_shape_across_processes)$",
     seen_on="cpu",
+    needs="ddp|fsdp1|fsdp2|tp|pipeline",
+    provided="if a group is made with `use_local_synchronization`",
+    upstream=("open", "2026-12-26"),
+    in_logs={"match": "(?i)timed? ?out", "sure": False, "hints": False},
 )
 
 

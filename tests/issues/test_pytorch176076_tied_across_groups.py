@@ -20,6 +20,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.6,<2.12",
     mismatch={"step": 2, "kind": "loss"},
     seen_on="cpu",
+    needs="fsdp2 tied uneven",
+    provided="if the weight is in two FSDP groups",
+    upstream=("closed", "2026-12-26", "a pull request makes FSDP2 refuse the layout"),
 )
 
 

@@ -22,6 +22,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.5",
     match="(?i)must have the same mesh|cross-mesh operation",
     seen_on="cpu",
+    needs="fsdp2|tp clip",
+    provided="with parameters on two meshes",
+    upstream=("feature request", "2026-12-26"),
+    in_logs={"where": "clip_grad"},
 )
 
 

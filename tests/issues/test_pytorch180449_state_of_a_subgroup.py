@@ -26,6 +26,10 @@ BUG = pytest.mark.known_bug(
     match="timed out",
     where="fsdp/_optim_utils",
     seen_on="cpu",
+    needs="fsdp1 save",
+    provided="if the model is on only some of the ranks",
+    upstream=("open", "2026-12-26"),
+    in_logs={"match": "(?i)timed? ?out", "sure": False, "hints": False},
 )
 
 

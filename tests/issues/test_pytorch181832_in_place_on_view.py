@@ -26,6 +26,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.3",
     match="setStorage: .* out of bounds for storage of size 0",
     seen_on="cpu",
+    needs="fsdp2",
+    provided="if a view that a module returned is changed in place",
+    upstream=("by design", "2026-12-26", "closed with a warning, and no fix"),
+    in_logs={"sure": False},
 )
 
 

@@ -22,6 +22,9 @@ BUG = pytest.mark.known_bug(
     match=r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a "
     r"sharding",
     seen_on="cpu",
+    needs="tp compile model",
+    provided="if a DTensor is returned with a slice of it",
+    upstream=("open", "2026-12-26"),
 )
 
 

@@ -23,6 +23,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.5",
     match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
     seen_on="cpu",
+    needs="tp compile block",
+    provided="if a view of the input is returned",
+    upstream=("closed", "2026-12-26"),
 )
 LOST = bugs.PENDING_INPUT(
     mismatch={"step": 1, "kind": "gradient", "tensor": r"layers\.0\.weight", "count": 3}

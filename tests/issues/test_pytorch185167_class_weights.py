@@ -25,6 +25,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.5,<2.14",
     mismatch={"step": 1, "kind": "loss", "size": (0.45, 0.46), "count": 1},
     seen_on="cpu",
+    needs="tp",
+    provided="with class weights in a loss sharded by batch",
+    upstream=("open", "2026-12-26"),
 )
 
 

@@ -22,6 +22,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.8,<2.14",
     match="attempting to assign a gradient with dtype 'c10::BFloat16'",
     seen_on="cpu",
+    needs="fsdp2 mixed",
+    provided="if a frozen group is thawed later",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"where": "_fsdp_collectives"},
 )
 
 

@@ -22,6 +22,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.3,<2.11",
     match=r"aten\.\w+\.default:? got mixed torch\.Tensor and DTensor",
     seen_on="cpu",
+    needs="fsdp2 recompute",
+    provided="with two forwards before one backward",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"where": "utils/checkpoint", "sure": False, "hints": False},
 )
 
 

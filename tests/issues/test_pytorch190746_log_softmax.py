@@ -31,6 +31,9 @@ BUG = pytest.mark.known_bug(
         "count": 2,
     },
     seen_on="cpu",
+    needs="tp",
+    provided="with a loss of your own inside `loss_parallel`",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 

@@ -29,6 +29,9 @@ BUG = pytest.mark.known_bug(
         "count": 4,
     },
     seen_on="cpu",
+    needs="compile model",
+    provided="with dropout and an `activation_memory_budget`",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 

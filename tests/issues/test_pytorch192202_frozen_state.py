@@ -25,6 +25,9 @@ BUG = pytest.mark.known_bug(
         "count": 3,
     },
     seen_on="cpu",
+    needs="resume",
+    provided="with frozen weights",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 

@@ -23,6 +23,9 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.7",
     match="'float' object has no attribute 'meta'",
     seen_on="cpu",
+    needs="ddp compile block",
+    provided="if a float differs between the blocks",
+    upstream=("open", "2026-12-26"),
 )
 
 

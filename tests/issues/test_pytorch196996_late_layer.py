@@ -24,6 +24,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.4,<2.15",
     match="FSDP reduce-scatter expects uniform gradient dtype",
     seen_on="cpu",
+    needs="fsdp2 mixed nosync",
+    provided="if a layer is first used in the last micro-batch",
+    upstream=("open", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

@@ -28,6 +28,9 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
+    needs="ddp nosync",
+    provided="with `find_unused_parameters`",
+    upstream=("closed", "2026-12-26"),
 )
 
 

@@ -21,6 +21,9 @@ BUG = pytest.mark.known_bug(
     when="torchao>=0.6,<0.7",
     match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
     seen_on="cpu",
+    needs="fsdp2 adamw8bit|adamw4bit|adamwfp8 uneven",
+    upstream=("fixed", "2026-12-26"),
+    in_logs={"match": "(?s)lerp.*Attempting to broadcast a dimension", "where": "torchao/.*optim"},
 )
 
 

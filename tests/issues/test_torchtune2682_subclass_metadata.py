@@ -23,12 +23,21 @@ from fixtures.training import Training
 
 pytestmark = pytest.mark.acceptance
 
-bug = partial(pytest.mark.known_bug, "meta-pytorch/torchtune#2682", seen_on="cpu")
+bug = partial(
+    pytest.mark.known_bug,
+    "meta-pytorch/torchtune#2682",
+    seen_on="cpu",
+    needs="tp float8 compile break",
+    upstream=("open", "2026-12-26"),
+)
+older = partial(bug, in_logs={"sure": False})
 BUG = [
     bug(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),
     # Older releases fail on the same three ingredients, in other words.
-    bug(when="torch>=2.5,<2.6", match="grad inputs should be same tensor subclass type as forward"),
-    bug(when="torch>=2.4,<2.5", match="Unexpected fake buffer _tensor_constant0"),
+    older(
+        when="torch>=2.5,<2.6", match="grad inputs should be same tensor subclass type as forward"
+    ),
+    older(when="torch>=2.4,<2.5", match="Unexpected fake buffer _tensor_constant0"),
 ]
 
 

@@ -23,6 +23,10 @@ BUG = pytest.mark.known_bug(
     when="torch>=2.1,<2.12",
     match=r"modified by an inplace operation: \[torch\.(cuda\.)?LongTensor",
     seen_on="cpu",
+    needs="ddp",
+    provided="with two forwards of a model with buffers before one backward",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 
 

@@ -22,6 +22,10 @@ bug = partial(
     "huggingface/transformers#34928",
     match="CheckpointError: .* Recomputed values .* have different metadata",
     seen_on="cpu",
+    needs="recompute",
+    provided="with a transformers model whose key-value cache is on",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"sure": False},
 )
 BUG = [bug(when="transformers>=4.36,<4.43"), bug(when="transformers>=4.45,<5.14")]
 

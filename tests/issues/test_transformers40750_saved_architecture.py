@@ -22,6 +22,10 @@ BUG = pytest.mark.known_bug(
     when="transformers>=4.41,<4.57",
     match=r"assert \['FSDPLlamaForCausalLM'\] == \['LlamaForCausalLM'\]",
     seen_on="cpu",
+    needs="fsdp2 save",
+    provided="with `save_pretrained`",
+    upstream=("closed", "2026-12-26"),
+    in_logs=[],
 )
 
 

@@ -1,7 +1,6 @@
 name: Canary
 
-# Settings, as repository variables (docs/ci.md): MULTIRANK_NIGHTLY_INDEX_CPU, and for the GPU job
-# MULTIRANK_NIGHTLY_INDEX_CUDA and MULTIRANK_GPU_RUNNER.
+# Its settings are repository variables: see docs/ci.md. Without them it stays off, and says so.
 on:
   schedule:
     - cron: "17 15 * * *"
@@ -18,77 +17,69 @@ permissions:
 concurrency: canary
 
 jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    outputs:
+      devices: ${{ steps.plan.outputs.devices }}
+    steps:
+      - name: See which canaries are set up
+        id: plan
+        env:
+          CPU: ${{ vars.MULTIRANK_NIGHTLY_INDEX_CPU }}
+          CUDA: ${{ vars.MULTIRANK_NIGHTLY_INDEX_CUDA }}
+          RUNNER: ${{ vars.MULTIRANK_GPU_RUNNER }}
+        run: |
+          off() {
+            why="The $1 canary is off. To turn it on, set $2 (see docs/ci.md), then start this workflow once with 'accept'."
+            echo "::notice::$why"
+            printf '%s\n\n' "$why" >> "$GITHUB_STEP_SUMMARY"
+          }
+          devices=
+          if [[ -n $CPU ]]; then
+            devices+=',"cpu"'
+          else
+            off CPU "the repository variable MULTIRANK_NIGHTLY_INDEX_CPU"
+          fi
+          if [[ -n $CUDA && -n $RUNNER ]]; then
+            devices+=',"cuda"'
+          else
+            off GPU "the repository variables MULTIRANK_NIGHTLY_INDEX_CUDA and MULTIRANK_GPU_RUNNER"
+          fi
+          echo "devices=[${devices#,}]" >> "$GITHUB_OUTPUT"
+
   nightly:
+    needs: plan
+    if: needs.plan.outputs.devices != '[]'
     strategy:
       fail-fast: false
       matrix:
-        device: ${{ fromJSON(vars.MULTIRANK_GPU_RUNNER && '["cpu", "cuda"]' || '["cpu"]') }}
+        device: ${{ fromJSON(needs.plan.outputs.devices) }}
     runs-on: ${{ matrix.device == 'cuda' && vars.MULTIRANK_GPU_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 240
-    env:
-      DEVICE: ${{ matrix.device }}
-      INDEX: ${{ matrix.device == 'cuda' && vars.MULTIRANK_NIGHTLY_INDEX_CUDA || vars.MULTIRANK_NIGHTLY_INDEX_CPU }}
-      ACCEPT: ${{ inputs.accept && '--accept' || '' }}
-      # After the first night, a folder without a baseline means that the cache lost it.
-      BASELINE: ${{ github.run_number != 1 && '--require-baseline' || '' }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/cache/restore@v4
+      - uses: ./.github/actions/canary
         with:
-          path: canary
-          key: canary-${{ matrix.device }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: canary-${{ matrix.device }}-
-      - name: Install nightlies
-        run: |
-          rm -f canary/report.md
-          python3 -m venv "$RUNNER_TEMP/venv"
-          pip="$RUNNER_TEMP/venv/bin/pip"
-          "$pip" install --quiet --pre torch torchao --index-url "${INDEX:?set the nightly index: see docs/ci.md}"
-          "$pip" install --quiet --editable ".[suite]" uv git+https://github.com/huggingface/transformers
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-      - run: multirank doctor --nightly
-      - name: Run the suite
-        continue-on-error: true  # the next step judges it
-        run: pytest -n auto --multirank-device="$DEVICE" --multirank-results=tonight.jsonl
-      - name: Compare with the last accepted run, and bisect
-        # No index has transformers' main, so bisection holds it at the newest release.
-        run: multirank canary tonight.jsonl canary ${ACCEPT:+"$ACCEPT"} ${BASELINE:+"$BASELINE"} -- --index "$INDEX" --with transformers --disk 12
-      - name: Show the report
-        if: always()
-        run: |
-          mkdir -p canary
-          [ -f canary/report.md ] || echo "The job failed before it had results." > canary/report.md
-          cat canary/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/cache/save@v4
-        if: always()
-        with:
-          path: canary
-          key: canary-${{ matrix.device }}-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Publish the matrix and the results
-        uses: actions/upload-artifact@v4
-        if: always()
-        with:
-          name: canary-${{ matrix.device }}
-          path: canary
+          device: ${{ matrix.device }}
+          index: ${{ matrix.device == 'cuda' && vars.MULTIRANK_NIGHTLY_INDEX_CUDA || vars.MULTIRANK_NIGHTLY_INDEX_CPU }}
+          accept: ${{ inputs.accept }}
 
   # A job of its own, so that no nightly code runs where the token can write.
   track:
     needs: nightly
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && needs.nightly.result != 'skipped' }}
     runs-on: ubuntu-latest
+    timeout-minutes: 10
     permissions:
       contents: read
       issues: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: ./.github/actions/track
         with:
-          path: reports
-      - run: .github/track-issue "$RESULT" reports/*/report.md
-        env:
-          GH_TOKEN: ${{ github.token }}
-          RESULT: ${{ needs.nightly.result }}
+          result: ${{ needs.nightly.result }}

@@ -1,12 +1,19 @@
 name: GPU
 
-# Settings, as repository variables (docs/ci.md): MULTIRANK_GPU_RUNNER, MULTIRANK_GPUS.
+# Its settings are repository variables: see docs/ci.md.
 # There is no pull_request trigger, so code from a fork reaches these runners only when a
 # maintainer pushes it to a branch and starts the workflow.
 on:
   push:
     branches: [main]
   workflow_dispatch:
+    inputs:
+      torch:
+        description: The version of torch
+      build:
+        description: Its build, such as cu126
+      packages:
+        description: Other versions, such as torchao==0.11.0 transformers==4.53.2
 
 permissions:
   contents: read
@@ -20,31 +27,15 @@ jobs:
       fail-fast: false
       matrix:
         part: [1, 2, 3, 4]
-    env:
-      GPUS: ${{ vars.MULTIRANK_GPUS || 2 }}
-      PART: ${{ matrix.part }}
-      PARTS: ${{ strategy.job-total }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - name: Install
-        run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install --quiet --editable ".[suite]" pytest-split
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-      - run: multirank doctor
-      - name: Run this runner's part
-        run: |
-          multirank report releases/*.jsonl -o durations.json
-          pytest -n auto --multirank-device=cuda --multirank-results=results.jsonl \
-            --splits "$PARTS" --group "$PART" --durations-path durations.json \
-            --splitting-algorithm least_duration
-      - name: Check that the GPUs were used
-        if: ${{ !cancelled() }}
-        run: multirank audit results.jsonl --gpus "$GPUS" --sweep releases/*.jsonl
-      - uses: actions/upload-artifact@v4
-        if: always()
+      - uses: ./.github/actions/gpu
         with:
-          name: results-${{ matrix.part }}
-          path: results.jsonl
+          torch: ${{ inputs.torch || vars.MULTIRANK_TORCH }}
+          build: ${{ inputs.build || vars.MULTIRANK_BUILD }}
+          packages: ${{ inputs.packages || vars.MULTIRANK_PACKAGES }}
+          index: ${{ !inputs.build && vars.MULTIRANK_INDEX_CUDA || '' }}
+          gpus: ${{ vars.MULTIRANK_GPUS || 2 }}
+          part: ${{ matrix.part }}/${{ strategy.job-total }}

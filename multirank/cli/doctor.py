@@ -35,13 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--share-gpus", action="store_true", help="where ranks share a GPU, try NCCL first"
     )
     parser.add_argument(
-        "--nightly", action="store_true", help="only check that fresh nightlies are installed"
+        "--nightly",
+        nargs="*",
+        metavar="PACKAGE",
+        help="only check that these are fresh nightlies (default: torch torchao transformers)",
     )
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if arguments.nightly:
-        return _check_nightlies()
+    if arguments.nightly is not None:
+        return _check_nightlies(arguments.nightly or ["torch", "torchao", "transformers"])
     chosen = Options(share_gpus=arguments.share_gpus)
     _say("multirank", __version__)
     _say("python", f"{platform.python_version()} at {sys.executable}")
@@ -59,10 +62,11 @@ def main(arguments: argparse.Namespace) -> int:
     return 0 if all(devices) else 1
 
 
-def _check_nightlies() -> int:
+def _check_nightlies(packages: list[str]) -> int:
     """An installer that finds no nightly takes a release without a word."""
     doubts = {}
-    for package, text in installed.versions().items():
+    for package in packages:
+        text = installed.version(package)
         doubts[package] = _why_no_nightly(package, text) if text else "not installed"
         _say(package, f"{text or ''} {doubts[package]}".strip())
     return int(any(doubts.values()))

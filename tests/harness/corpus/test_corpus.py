@@ -9,8 +9,7 @@ from support import nightly, record, run_of
 
 from multirank import cli, folders, installed, suite_run
 from multirank.bugs import marker
-from multirank.corpus import entries, listing, proof, rewriting, skeleton
-from multirank.corpus.catalogue import load
+from multirank.corpus import entries, proof, rewriting, skeleton, updating
 from multirank.results import file
 
 ROOT = folders.suite()
@@ -18,14 +17,15 @@ ROOT = folders.suite()
 
 @pytest.fixture(scope="module")
 def catalogue():
-    return listing.read([])
+    return updating.collect()
 
 
-def test_the_catalogue_in_the_docs_is_current(catalogue):
-    command = "multirank bugs --update"
-    page = (ROOT / "docs" / "catalogue.md").read_text()
-    assert page == listing.as_markdown(list(load().values())) + "\n", f"run {command}"
+def test_the_stored_catalogue_is_current_and_says_enough_of_each_bug(catalogue):
+    for path, text in updating.files(catalogue).items():
+        assert path.read_text() == text, "run multirank bugs --update"
     assert [entry.id for entry in catalogue if not entry.breaks] == []
+    assert [entry.id for entry in catalogue if not entry.upstream.read] == []
+    assert [entry.id for entry in catalogue if not all(way.needs for way in entry.ways)] == []
 
 
 def test_the_stored_runs_prove_every_report_as_its_markers_stand(catalogue):
@@ -39,6 +39,7 @@ def test_the_stored_runs_prove_every_report_as_its_markers_stand(catalogue):
     assert len(shown) >= 50
 
 
+@pytest.mark.slow
 def test_bugs_lists_those_of_the_installed_versions_that_the_words_select(catalogue, capsys):
     assert cli.main(["bugs", "-k", "ddp and not float8"]) == 0
     *listed, total = capsys.readouterr().out.split("\n\n")
@@ -50,6 +51,13 @@ def test_bugs_lists_those_of_the_installed_versions_that_the_words_select(catalo
     assert f"bugs are known on torch {installed.version('torch')}" in total
 
 
+@pytest.mark.slow
+def test_k_points_to_recipe_when_no_test_has_all_its_words(capsys):
+    assert cli.main(["bugs", "-k", "fsdp1 and fsdp2"]) == 0
+    assert "multirank bugs --recipe 'fsdp1 fsdp2'" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_bugs_refuses_words_that_pytest_cannot_read(capsys):
     assert cli.main(["bugs", "-k", "ddp and"]) == 2
     assert "Wrong expression passed to '-k'" in capsys.readouterr().err

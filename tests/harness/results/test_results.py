@@ -177,7 +177,7 @@ def test_there_is_one_tracking_issue(tmp_path, existing, result, calls):
     (tmp_path / "report.md").write_text("$(touch ran) `touch ran`")
     variables = dict.fromkeys(("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"), "x")
     variables["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
-    script = folders.suite() / ".github" / "track-issue"
+    script = folders.suite() / ".github" / "actions" / "track" / "track-issue"
     subprocess.run([script, result, "report.md"], cwd=tmp_path, env=variables, check=True)
     assert (tmp_path / "calls").read_text().splitlines() == calls
     assert not (tmp_path / "ran").exists()

@@ -80,9 +80,7 @@ def test_ranges_print_merged():
 
 @pytest.mark.parametrize("words", [["bugs", "--recipe", "ddp", "--on", OLD], ["explain", "-"]])
 def test_no_answer_needs_torch(words):
-    program = (
-        "import sys; sys.modules['torch'] = None; from multirank.cli import main; exit(main())"
-    )
+    program = "import sys; sys.modules['torch'] = None; import multirank.__main__"
     log = "RuntimeError: expect_autograd_hooks_ INTERNAL ASSERT FAILED"
     done = subprocess.run(
         [sys.executable, "-c", program, *words], input=log, capture_output=True, text=True

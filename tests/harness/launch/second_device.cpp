@@ -126,6 +126,9 @@ Tensor copy_and_resize(const Tensor& from, const Tensor& to) {
 
 void record_stream(Tensor&, Stream) {}
 
+// So that `parameter.data = ...` can move it to the host and back, as offloading does.
+bool can_swap_data(const Tensor&, const Tensor&) { return true; }
+
 void as_a_gpu_would(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   auto refuse = [&](const Tensor& tensor) {
     TORCH_CHECK(!tensor.defined() || !tensor.is_cpu() || tensor.dim() == 0, op.schema().name(),
@@ -148,10 +151,15 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_copy_from", copy);
   m.impl("_copy_from_and_resize", copy_and_resize);
   m.impl("record_stream", record_stream);
+  m.impl("_has_compatible_shallow_copy_type", can_swap_data);
   m.impl("as_strided", at::native::as_strided_tensorimpl);
   m.impl("view", static_cast<Tensor (*)(const Tensor&, at::IntArrayRef)>(at::native::view));
   m.impl("_reshape_alias", at::native::_reshape_alias);
   m.impl("unfold", at::native::unfold);
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  m.impl("_has_compatible_shallow_copy_type", can_swap_data);
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {

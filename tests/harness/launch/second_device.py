@@ -66,10 +66,13 @@ def on_it(library, folder, function, *args):
     current.enter(f"{NAME}:0")
     # Inductor writes no code for it, and torchao's optimizers compile themselves.
     torch.compile = functools.partial(torch.compile, backend="aot_eager")
-    if dist.get_backend() != "fake":
-        rank, size = dist.get_rank(), dist.get_world_size()
-        dist.barrier()
-        dist.destroy_process_group()
+    rank, size, is_simulated = dist.get_rank(), dist.get_world_size(), dist.get_backend() == "fake"
+    dist.barrier()
+    dist.destroy_process_group()
+    if is_simulated:
+        dist.Backend.backend_capability["fake"].append(NAME)
+        dist.init_process_group("fake", store=dist.HashStore(), rank=rank, world_size=size)
+    else:
         staged.register(NAME)
         staged.take_the_place_of_nccl()
         store = dist.FileStore(str(folder / "store"), size)

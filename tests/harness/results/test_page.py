@@ -137,8 +137,8 @@ def test_a_release_is_easy_to_find_on_a_phone(stored, tab):
 def test_the_address_holds_the_view_and_the_open_cell(stored):
     tab = stored()
     tab.get_by_label("tp", exact=True).check()
-    tab.get_by_label("search").fill("2682")
-    cells(tab, "2682").first.click()
+    tab.get_by_label("search").fill("2420")
+    cells(tab, "2420").first.click()
     before = tab.locator("dialog").inner_text(), bugs_shown(tab)
     for leave in (tab.reload, lambda: (tab.goto("about:blank"), tab.go_back())):
         leave()

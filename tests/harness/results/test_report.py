@@ -33,9 +33,9 @@ def test_the_markdown_matrix_and_durations(tmp_path):
     ]
     assert cli.main(["report", *runs, "-o", str(tmp_path / "m.md")]) == 0
     link = "https://github.com/a/b/issues/1"
-    assert (tmp_path / "m.md").read_text().splitlines()[:3:2] == [
-        "| bug | `torch 2.1.0` | `torch 2.9.0, ao 0.11.0` | `torch 2.10.0, ao 0.11.0` |",
-        f"| [`a/b#1`]({link}) | skipped | known (`cpu`) | passed (`cuda`) |",
+    assert (tmp_path / "m.md").read_text().splitlines()[6:9:2] == [
+        "| bug | `torch 2.10.0, ao 0.11.0` | `torch 2.9.0, ao 0.11.0` | `torch 2.1.0` |",
+        f"| [`a/b#1`]({link})<br>`E` | passed (`cuda`) | known (`cpu`) | skipped |",
     ]
     assert cli.main(["report", *runs[1:], "-o", str(tmp_path / "d.json")]) == 0
     assert json.loads((tmp_path / "d.json").read_text()) == {"t": 2.5}

@@ -8,7 +8,7 @@ import pytest
 from support import record, run_of, saved
 
 from multirank import cli, folders
-from multirank.results import diff, file
+from multirank.results import audit, diff, file
 
 HOSTILE = "\x1b[31m<img src=x onerror=alert(1)> `a` | [x](y) @someone\n::error::x ##[error]y"
 
@@ -49,7 +49,7 @@ def test_version_1_opens_whole(tmp_path, data):
         ("<testsuite/>", "not a multirank results file"),
         ('{"tests": []}', "not a multirank results file"),
         (VERSION_1.replace('"skipped"', '"great"'), "line 3: 'great' is not a verdict"),
-        (VERSION_1.replace('["ddp"]', "7"), "line 2: 'features' is not a list"),
+        (VERSION_1.replace('["ddp"]', "7"), "line 2: Expected `array`, got `int` - at `features`"),
         (VERSION_1 * 2, "line 5: a second run starts here"),
         (None, "No such file"),
     ],
@@ -131,7 +131,9 @@ def test_diff_groups_by_signature_and_keeps_text_as_text(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("other", "gpus", "status"),
     [
-        (record("t", "skipped", skip_reason="needs 4 GPUs, and 2 are visible"), 2, 0),
+        (record("t", "skipped", skip_reason="needs 4 GPUs, and 2 are visible"), 2, 1),
+        (record("t", "skipped", device="cuda", skip_reason=f"{audit.NO_FLOAT8} here"), 2, 0),
+        (record("t.py", "error", device=None, signature="ImportError"), 2, 1),
         (record("t", "skipped", skip_reason="needs 2 GPUs, and 1 are visible"), 2, 1),
         (record("t", "skipped", skip_reason="this torchao has no X"), 2, 0),
         (record("u", "skipped", skip_reason="this torchao has no X"), 2, 1),

@@ -117,7 +117,7 @@ def test_what_signatures_are_tried_on_survives_the_way_from_a_rank():
             raise OSError("later")  # noqa: B904
     except OSError as error:
         sent = json.dumps(dataclasses.asdict(Failure.from_exception(error)))
-    failure = Failure(**json.loads(sent))
+    failure = msgspec.json.decode(sent, type=Failure)
     assert failure.errors == ["OSError: later", "KeyError: 'handled'"]
     assert [part.errors for part in failure.to_explain] == [["OSError: later"]]
 

@@ -27,6 +27,13 @@ def test_the_examples_for_other_projects_run(project, monkeypatch):
     assert "you/project#12" in (project.path / "matrix.html").read_text()
 
 
+@pytest.mark.slow
+def test_the_examples_of_habits_on_a_rank_run(project):
+    page = (ROOT / "docs" / "ranks.md").read_text()
+    project.makepyfile(test_mine="\n".join(re.findall("(?s)```python\n(.*?)```", page)))
+    project.runpytest_subprocess("--multirank-device=cpu").assert_outcomes(passed=3)
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
 )

@@ -76,7 +76,7 @@ def test_the_default_grid_covers_what_it_must():
 
 def test_the_smoke_grid_has_every_value_that_is_quick():
     values = {value for cell in cells.read(GRID / "smoke.txt") for value in cell.ids}
-    assert set(cells.VALUES) - values <= {"inductor", "offload"}
+    assert set(cells.VALUES) - values <= {"inductor"}
 
 
 def test_a_name_gives_back_its_cell():

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import json
 
+import msgspec
 import pytest
 
 from multirank import folders

@@ -25,7 +25,7 @@ class Progress:
         self._taken: dict[str, float] = {}
         self._first_ended = self._said = 0.0
         self._weights: dict[str, float] | None = None
-        self._timed: list[str] = []
+        self._timed: dict[str, float] = {}
         """The tests that have ended since the first, which paid for the start of the ranks."""
 
     @pytest.hookimpl(trylast=True)
@@ -57,12 +57,13 @@ class Progress:
         if not self._first_ended:
             self._first_ended = now
             return
-        self._timed.append(nodeid)
+        self._timed[nodeid] = max(self._taken.get(nodeid, 0), 0.01)
         if self._left and now - self._said >= EVERY:
             self._said = now
             if self._weights is None:
                 self._weights = self._earlier_durations()
-            left = seconds_left(now - self._first_ended, self._timed, self._left, self._weights)
+            at_once = sum(self._timed.values()) / max(now - self._first_ended, 0.01)
+            left = work_left(self._timed, self._left, self._weights) / at_once
             minutes = "under a minute" if left < 60 else f"about {left / 60:.0f} min"
             self._say(
                 f"{self._count - len(self._left)} of {self._count} tests done, {minutes} left"
@@ -92,13 +93,13 @@ class Progress:
             terminal.flush()
 
 
-def seconds_left(
-    elapsed: float, done: Iterable[str], left: Iterable[str], earlier: Mapping[str, float]
+def work_left(
+    taken: Mapping[str, float], left: Iterable[str], earlier: Mapping[str, float]
 ) -> float:
-    """Earlier durations say how tests compare, as cheap ones may come first; this run, how fast."""
-    usual = statistics.fmean(earlier.values()) if earlier else 1.0
-
-    def weight(tests: Iterable[str]) -> float:
-        return sum(max(earlier.get(name, usual), 0.01) for name in tests)
-
-    return elapsed * weight(left) / weight(done)
+    """In seconds of tests. Earlier durations say how they compare, as cheap ones may come first."""
+    again = [name for name in taken if name in earlier]
+    pace = (1 + sum(taken[name] for name in again)) / (1 + sum(earlier[name] for name in again))
+    usual = statistics.fmean(
+        [s for name, s in taken.items() if name not in earlier] or taken.values()
+    )
+    return sum(earlier[name] * pace if name in earlier else usual for name in left)

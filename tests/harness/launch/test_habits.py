@@ -239,5 +239,5 @@ def test_a_long_run_says_how_much_is_left(project, monkeypatch):
 
 def test_the_estimate_knows_that_cheap_tests_come_first():
     earlier = {"cheap": 1.0, "dear": 30.0}
-    assert progress.seconds_left(2.0, ["cheap"], ["dear"], earlier) == 60
-    assert progress.seconds_left(2.0, ["a"], ["b", "c"], {}) == 4
+    assert progress.work_left({"cheap": 3.0}, ["dear"], earlier) == 60
+    assert progress.work_left({"cheap": 1.0, "new": 5.0}, ["dear", "newer"], earlier) == 35

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -170,13 +170,18 @@ def resumed(step: int, loaded: Tensors, saved: Tensors) -> Iterator[Gap]:
     return unchanged(step, "resumed value", loaded, saved)
 
 
-def reductions(step: int, found: Tensors, expected: Tensors) -> Iterator[Gap]:
-    """For gradients that were to be added in fp32: such a sum has digits that bf16 cannot hold."""
+def reductions(
+    step: int, found: Tensors, expected: Tensors, in_bf16: Container[str] = ()
+) -> Iterator[Gap]:
+    """For gradients that were to be added in fp32: such a sum has digits that bf16 cannot hold.
+
+    `in_bf16` are those computed in bf16. An exact sum of a few such numbers may well fit fp16.
+    """
     for name, wanted in expected.items():
         if name not in found:
             continue
         got, wanted = found[name].flatten()[:4096], wanted.flatten()[:4096]
-        for dtype in _NARROW:
+        for dtype in (torch.bfloat16,) if name in in_bf16 else _NARROW:
             all_fit = torch.equal(got.to(dtype).to(got.dtype), got) and got.any()
             # Enough that the run's own roundings cannot have made them all fit by chance.
             if all_fit and int((wanted.to(dtype) != wanted).sum()) >= 16:

@@ -39,12 +39,14 @@ def train(precision=precisions.FP32, optimizer=optimizers.ADAMW, backend=None):
 
     def wrap(model):
         if backend:
-            model.layers[0].compile(backend=backend)
+            model.layers[1].compile(backend=backend)
         return parallel.fsdp2(model, precision)
 
     size = widths.for_each_rank(64)
     options = {"optimizer": optimizer, "compiled": bool(backend), "quantized": True}
-    return Training.of(models.linears(size, size, size), wrap, precision, **options).run()
+    return Training.of(
+        models.around(models.FeedForward(size), size), wrap, precision, **options
+    ).run()
 
 
 def case(name, **recipe):

@@ -123,7 +123,9 @@ class StepCheck:
         if unclipped:
             yield from self._clipping(held, final, self._edits.clipped(everything))
         wide = {one.name for one in held if compare.noise_of(one.reduced) == "fp32"}
-        yield from compare.reductions(step, found, {n: g for n, g in expected.items() if n in wide})
+        in_bf16 = {one.name for one in held if one.computed == torch.bfloat16}
+        to_be_wide = {name: gradient for name, gradient in expected.items() if name in wide}
+        yield from compare.reductions(step, found, to_be_wide, in_bf16)
         last.update(final)
 
     def _whole(self, gradients: Gradients, undo_scale: bool) -> Tensors:

@@ -208,3 +208,11 @@ def test_nan_and_nothing_at_all_are_mismatches():
         assert_matches_reference([Measured("fp32", 3, [Gap(1, "loss", "the model", float("nan"))])])
     with pytest.raises(Mismatch, match="nothing was compared"):
         assert_matches_reference([Measured("fp32", 3)])
+
+
+def test_an_exact_mean_of_two_bf16_gradients_is_no_narrow_reduction():
+    exact = 1 + torch.rand(2, 64, generator=torch.Generator().manual_seed(0))
+    rounded = exact.bfloat16()
+    found = {"wide": rounded.float().mean(0), "narrow": rounded.mean(0).float()}
+    gaps = compare.reductions(1, found, dict.fromkeys(found, exact.mean(0)), in_bf16=found)
+    assert [gap.name for gap in gaps if gap.size] == ["narrow"]

@@ -14,7 +14,7 @@ import psutil
 from multirank import output
 from multirank.launch import channel, protocol
 from multirank.launch.protocol import Event, JobFolder, JobSpec, Order
-from multirank.launch.worker import frames, preload, processes, rank
+from multirank.launch.worker import preload, processes, rank
 
 HEARTBEAT = 1.0
 
@@ -97,8 +97,7 @@ class Parent:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (*self._wake_on, self._signalled):
                     os.close(descriptor)
-                child = rank.Rank(self._folder, self._call, self._index)
-                frames.call_with_room(lambda: child.run(self._preloaded.variables))
+                rank.Rank(self._folder, self._call, self._index).run(self._preloaded.variables)
             finally:
                 os._exit(1)
 

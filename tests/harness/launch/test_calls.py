@@ -1,7 +1,6 @@
 """Calls that go well, and what ranks see."""
 
 import os
-import resource
 import sys
 import threading
 
@@ -198,20 +197,6 @@ def test_many_calls_leave_nothing_behind(warm):
     for _ in range(30):
         warm(sys.getrecursionlimit)
     assert (warm(parents), psutil.Process().num_fds()) == (first, open_files)
-
-
-def test_deep_calls_map_no_memory_again_and_again(warm):
-    def page_faults():
-        def descend(depth):
-            return depth and descend(depth - 1)
-
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        for _ in range(1000):
-            descend(500)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-
-    (faults,) = warm(page_faults, nproc=1)
-    assert faults < 1000
 
 
 @pytest.mark.parametrize("breaks", ["os.mkfifo", "subprocess.Popen"])

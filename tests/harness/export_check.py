@@ -19,7 +19,8 @@ def pytest_runtestloop(session):
         item.ihook.pytest_runtest_setup(item=item)
         try:
             files = folder.files(item)
-            problems |= {f"{path}: {lack}" for path in files for lack in lacking(path, files)}
+            code = [path for path in files if path.suffix == ".py"]
+            problems |= {f"{path}: {lack}" for path in code for lack in lacking(path, files)}
         except (ValueError, pytest.fail.Exception) as error:
             problems.add(f"{item.nodeid}: {error}")
         item.ihook.pytest_runtest_teardown(item=item, nextitem=None)

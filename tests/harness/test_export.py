@@ -67,7 +67,8 @@ def test_a_founding_report_ends_the_same_way(test, tmp_path):
 @pytest.mark.parametrize("test", ["pytorch140898 and not zeroed", "pytorch176076 and apart"])
 def test_a_report_that_a_release_may_refuse_ends_as_its_test_does(test, tmp_path):
     results = tmp_path / "results.jsonl"
-    assert cli.main(["run", "tests/issues", "-k", test, f"--multirank-results={results}"]) == 0
+    options = ["tests/issues", "-k", test, f"--multirank-results={results}"]
+    subprocess.run(suite_run.command(sys.executable, options), check=True)
     (record,) = file.read(results).records.values()
     done = run_exported(test, tmp_path)
     if record.verdict == "known":

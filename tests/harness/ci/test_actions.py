@@ -1,6 +1,7 @@
 """The workflows of docs/ci.md and our own, on the CPU, with a local index and a mock of GitHub."""
 
 import datetime
+import importlib.metadata
 import re
 import sysconfig
 import zipfile
@@ -23,6 +24,10 @@ def publish(index, version, files):
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
         f"{info}/RECORD": "",
+        # torch finds its own backends through these.
+        f"{info}/entry_points.txt": importlib.metadata.distribution("torch").read_text(
+            "entry_points.txt"
+        ),
     }
     with zipfile.ZipFile(folder / f"torch-{version}-py3-none-any.whl", "w") as wheel:
         for name, text in files.items():

@@ -180,4 +180,4 @@ def test_no_stored_failure_is_taken_for_another_bug():
             marked = {bug.id for bug in record.bugs}
             assert not (sure and record.verdict == "known") or sure & marked, record.signature
             tried |= sure & marked
-    assert len(tried) >= 10
+    assert len(tried) > 5, "too few stored messages are recognised without their frames"

@@ -34,7 +34,8 @@ def test_the_markdown_matrix_and_durations(tmp_path):
     assert cli.main(["report", *runs, "-o", str(tmp_path / "m.md")]) == 0
     link = "https://github.com/a/b/issues/1"
     assert (tmp_path / "m.md").read_text().splitlines()[6:9:2] == [
-        "| bug | `torch 2.10.0, ao 0.11.0` | `torch 2.9.0, ao 0.11.0` | `torch 2.1.0` |",
+        "| bug | `torch 2.10.0, torchao 0.11.0, cpu` | `torch 2.9.0, torchao 0.11.0, cpu` "
+        "| `torch 2.1.0, no torchao, cpu` |",
         f"| [`a/b#1`]({link})<br>`E` | passed (`cuda`) | known (`cpu`) | skipped |",
     ]
     assert cli.main(["report", *runs[1:], "-o", str(tmp_path / "d.json")]) == 0

@@ -82,7 +82,7 @@ def test_output_appears_as_it_is_printed(terminal, project):
 
 
 def test_breakpoints_on_both_ranks_hold_off_every_timeout_and_open_no_port(terminal):
-    child = terminal("-k", "starts or stops")
+    child = terminal("-k", "starts or stops", "-p", "no:rerunfailures")  # which opens one itself
     for turn in range(2):
         child.expect(r"-> dist.all_reduce\(mine\)\s+\(Pdb rank (\d)\) ")
         rank = int(child.match[1])

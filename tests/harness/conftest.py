@@ -39,7 +39,7 @@ def cold(launchers, request):
     return Torchrun(launchers["cold"], request.node)
 
 
-@pytest.fixture(params=["warm", "cold"])
+@pytest.fixture(params=["warm", pytest.param("cold", marks=pytest.mark.slow)])
 def either(launchers, request):
     return Torchrun(launchers[request.param], request.node)
 

@@ -95,6 +95,7 @@ def test_every_report_can_be_exported_and_has_all_that_it_imports():
     assert f"exported {len(reports)} reports" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_selection_of_several_is_refused_with_the_choices(tmp_path, capsys):
     assert cli.main(["export", "ao652", "-o", str(tmp_path / "out")]) == 2
     assert "this selects 6\n  tests/issues/test_ao652_" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from packaging.metadata import Metadata
 from multirank import cli, folders, installed
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*build, folders.suite()], check=True, capture_output=True)

@@ -182,6 +182,7 @@ def test_a_bad_option_is_a_usage_error_that_names_the_cause(project, monkeypatch
     assert cause in result.stderr.str()
 
 
+@pytest.mark.slow
 def test_a_failure_on_a_real_rank_reads_like_a_local_one_and_can_be_rerun(project):
     project.makepyfile(
         **{

@@ -13,6 +13,7 @@ from multirank.releases.bisection import Behaviour
 from multirank.results import file
 
 
+@pytest.mark.slow
 def test_bisect_finds_a_nightly_and_steps_over_builds_that_say_nothing(index, capsys):
     ends = [f"--good={nightly(1)}", f"--bad={nightly(7)}"]
     assert (

@@ -84,6 +84,7 @@ def clone(tmp_path, monkeypatch):
     return tmp_path / "tests" / "issues"
 
 
+@pytest.mark.slow
 def test_a_skeleton_fails_until_it_is_filled_in_and_is_never_overwritten(clone, capsys):
     assert cli.main(["new", "https://github.com/some/Re-po/issues/7#issuecomment-1", "lost_x"]) == 0
     path = clone / "test_repo7_lost_x.py"

@@ -115,6 +115,7 @@ def test_what_is_no_log_gets_a_sentence(explain, log, cause):
     assert cause in said
 
 
+@pytest.mark.slow
 def test_a_large_log_is_streamed():
     class Endless(io.RawIOBase):
         pieces = 200

@@ -68,6 +68,7 @@ def test_ranks_see_the_callers_surroundings_as_they_are_at_the_call(either, monk
     assert either(look) == [(None, "café", str(folder), 5)] * 2
 
 
+@pytest.mark.slow
 def test_a_variable_that_is_read_at_import_is_honoured_warm(warm, monkeypatch):
     def look():
         import logging

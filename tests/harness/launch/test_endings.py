@@ -81,6 +81,7 @@ def test_pytest_is_killed_while_the_parents_are_still_importing(project, start_p
     assert eventually(lambda: not any(map(is_alive, family)))
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_machine(project, start_pytest):
     project.makepyfile(
         """

@@ -186,6 +186,7 @@ def test_a_skip_does_not_hide_a_failure_that_comes_a_moment_later(warm, give_up)
     [(0, "the parent of rank 1 was killed by SIGKILL"), (1, "torchrun was killed by SIGKILL")],
     ids=["parent", "torchrun"],
 )
+@pytest.mark.slow
 def test_the_launcher_dies(either, tmp_path, generation, cause):
     def kill_ancestor():
         torchrun = psutil.Process().parents()[1]
@@ -199,6 +200,7 @@ def test_the_launcher_dies(either, tmp_path, generation, cause):
     assert not any(is_alive(int(pid)) for pid in (tmp_path / "pids").read_text().split())
 
 
+@pytest.mark.slow
 def test_a_parent_that_dies_between_calls_costs_no_test(warm):
     os.kill(warm(os.getppid)[1], signal.SIGKILL)
     assert warm(sum_of_ranks) == [1, 1]

@@ -193,6 +193,7 @@ def never():
 
 
 @pytest.mark.parametrize("mode", ["warm", pytest.param("cold", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_in_another_project(project, mode):
     project.makepyfile(test_it=PROJECT, library=LIBRARY)
     cover = ["--cov=library", "--cov-branch", "--cov-report=json"]

@@ -43,6 +43,7 @@ def test_ranks_are_spread_over_the_nodes(on_nodes):
     assert eventually(lambda: not any(map(is_alive, pids)))
 
 
+@pytest.mark.slow
 def test_a_failure_on_the_other_node_is_blamed(on_nodes):
     with pytest.raises(RankError, match="rank 1 failed: ZeroDivisionError"):
         on_nodes()(lambda: 1 / 0 if my_rank() else sum_of_ranks())
@@ -53,6 +54,7 @@ def test_a_node_that_never_comes_is_a_failure(on_nodes):
         on_nodes(started=1, launch_timeout=4)(my_rank)
 
 
+@pytest.mark.slow
 def test_a_node_that_goes_silent_is_a_failure(on_nodes, monkeypatch):
     monkeypatch.setattr(job, "SILENCE", 4)
 
@@ -66,6 +68,7 @@ def test_a_node_that_goes_silent_is_a_failure(on_nodes, monkeypatch):
         on_nodes()(freeze_my_node, timeout=10**6)
 
 
+@pytest.mark.slow
 def test_ranks_need_not_divide_among_the_nodes(on_nodes):
     def look():
         return sum_of_ranks(), os.environ["WORLD_SIZE"], os.environ["LOCAL_WORLD_SIZE"]

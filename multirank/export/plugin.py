@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--multirank-export", type=Path, metavar="FOLDER")
 
 
+@contextlib.contextmanager
+def set_up(item: pytest.Item) -> Iterator[None]:
+    """As in a run, with a report of the setup: `tmp_path` reads it as it is torn down."""
+    call = pytest.CallInfo.from_call(lambda: item.ihook.pytest_runtest_setup(item=item), "setup")
+    item.ihook.pytest_runtest_makereport(item=item, call=call)
+    try:
+        if call.excinfo:
+            raise call.excinfo.value
+        yield
+    finally:
+        item.ihook.pytest_runtest_teardown(item=item, nextitem=None)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> bool | None:
     if session.testsfailed:
@@ -24,13 +39,11 @@ def pytest_runtestloop(session: pytest.Session) -> bool | None:
         raise pytest.UsageError(f"name one test; this selects {len(session.items)}{choices}")
     item = session.items[0]
     assert isinstance(item, pytest.Function)
-    item.ihook.pytest_runtest_setup(item=item)
     try:
-        files = folder.files(item)
+        with set_up(item):
+            files = folder.files(item)
     except (ValueError, pytest.fail.Exception, pytest.skip.Exception) as error:
         raise pytest.UsageError(f"{item.nodeid} cannot be exported: {error}") from None
-    finally:
-        item.ihook.pytest_runtest_teardown(item=item, nextitem=None)
     for name, text in files.items():
         path = session.config.option.multirank_export / name
         try:

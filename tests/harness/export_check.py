@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from multirank.export import folder
+from multirank.export import folder, plugin
 
 OWN = ("fixtures", "harness", "standalone")
 
@@ -16,14 +16,13 @@ OWN = ("fixtures", "harness", "standalone")
 def pytest_runtestloop(session):
     problems = set()
     for item in session.items:
-        item.ihook.pytest_runtest_setup(item=item)
         try:
-            files = folder.files(item)
+            with plugin.set_up(item):
+                files = folder.files(item)
             code = [path for path in files if path.suffix == ".py"]
             problems |= {f"{path}: {lack}" for path in code for lack in lacking(path, files)}
         except (ValueError, pytest.fail.Exception) as error:
             problems.add(f"{item.nodeid}: {error}")
-        item.ihook.pytest_runtest_teardown(item=item, nextitem=None)
     print(*sorted(problems), sep="\n")
     print(f"exported {len({item.path for item in session.items})} reports")
     session.testsfailed += len(problems)

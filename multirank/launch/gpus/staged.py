@@ -30,7 +30,7 @@ class _Host:
 
     def __init__(self, boxed: Any) -> None:
         group = dist.ProcessGroup.unbox(boxed)
-        self.gloo = group._get_backend(_CPU)
+        self.boxed, self.gloo = boxed, group._get_backend(_CPU)
         self.rank, self.size = group.rank(), group.size()
 
     def gather(self, tensor: Tensor) -> list[Tensor]:
@@ -50,7 +50,10 @@ class _Host:
         narrow = tensor.element_size() < 4
         wide = torch.float32 if tensor.is_floating_point() else torch.int32
         total = tensor.detach().to(_CPU, copy=True).to(wide if narrow else tensor.dtype)
-        total, kind = total.contiguous(), _KINDS[boxed.op()]
+        total = total.contiguous()
+        if "op" not in boxed._method_names():
+            return self._reduce_unread(total, boxed).to(tensor.dtype)
+        kind = _KINDS[boxed.op()]
         if kind == dist.ReduceOp.PREMUL_SUM:
             total *= torch.as_tensor(dist.ReduceOp.unbox(boxed).__getstate__()[1]).item()
         options = dist.AllreduceOptions()
@@ -58,6 +61,26 @@ class _Host:
         options.reduceOp = dist.ReduceOp.SUM if is_sum else kind
         self.gloo.allreduce([total], options).wait()
         return (total / self.size if kind == dist.ReduceOp.AVG else total).to(tensor.dtype)
+
+    def _reduce_unread(self, total: Tensor, boxed: Any) -> Tensor:
+        """Older torch hides from Python which reduction it is. So torch's own kernel is given it,
+        the one for sparse tensors, which takes dense ones too. Gloo refuses an average by name."""
+        operator = torch.ops.c10d.allreduce_.default
+        rest = {"sparse_indices": None, "async_op": True, "timeout": -1}
+        given = [
+            [total],
+            self.boxed,
+            boxed,
+            *(rest[a.name] for a in operator._schema.arguments[3:]),
+        ]
+        try:
+            dist.Work.unbox(operator._op_dk(torch._C.DispatchKey.SparseCPU, *given)[1]).wait()
+        except RuntimeError as error:
+            if "ReduceOp.AVG" not in str(error):
+                raise
+            self.gloo.allreduce([total]).wait()
+            return total / self.size
+        return total
 
     def exchange(self, parts: Sequence[Tensor], wanted: Sequence[Tensor]) -> Sequence[Tensor]:
         sent = [_bytes(part) for part in parts]

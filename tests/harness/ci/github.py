@@ -162,6 +162,7 @@ class GitHub:
             case "checkout":
                 unwanted = shutil.ignore_patterns(".git", ".venv", "__pycache__", ".*_cache")
                 shutil.copytree(self.repository, workspace, dirs_exist_ok=True, ignore=unwanted)
+                (workspace / ".git").mkdir(exist_ok=True)  # actionlint looks for it
             case "cache/save" if path.exists():
                 shutil.copytree(path, cache / given["key"], symlinks=True, dirs_exist_ok=True)
             case "cache/restore":

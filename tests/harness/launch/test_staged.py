@@ -36,14 +36,26 @@ def test_what_only_nccl_has(staged):
         rank = dist.get_rank()
         uneven = [torch.empty(size) for size in (1, 0)]
         dist.all_gather(uneven, torch.ones(1 - rank))
-        dist.all_reduce(scaled := torch.ones(1), dist._make_nccl_premul_sum(0.25))
         dist.all_reduce(flags := torch.tensor([rank == 0, False]))
         theirs = torch.zeros(())
         for work in (dist.isend(torch.tensor(rank + 5.0), 1 - rank), dist.irecv(theirs, 1 - rank)):
             work.wait()
-        return [part.tolist() for part in (*uneven, scaled, flags, theirs)]
+        return [part.tolist() for part in (*uneven, flags, theirs)]
 
-    assert staged(body) == [[[1], [], [0.5], [True, False], theirs] for theirs in (6, 5)]
+    assert staged(body) == [[[1], [], [True, False], theirs] for theirs in (6, 5)]
+
+
+def test_a_sum_with_a_factor(staged):
+    def body():
+        import torch
+        import torch.distributed as dist
+
+        if not hasattr(dist.ReduceOp, "unbox"):
+            pytest.skip("this torch hides the factor from Python")
+        dist.all_reduce(scaled := torch.ones(1), dist._make_nccl_premul_sum(0.25))
+        return scaled.item()
+
+    assert staged(body) == [0.5, 0.5]
 
 
 def test_a_hang_blames_the_rank_that_is_not_waiting(staged):

@@ -60,3 +60,17 @@ def test_pinning_undoes_a_containers_tf32(warm):
         return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
 
     assert warm(body, nproc=1) == [(False, False)]
+
+
+def test_the_gradient_of_a_norm_loses_nothing_over_many_tokens(warm):
+    def body():
+        import torch
+
+        from multirank.compat import norms
+
+        norms.summing_in_fp32()
+        norm = torch.nn.LayerNorm(4).bfloat16()
+        norm(torch.randn(1024, 4).bfloat16()).sum().backward()
+        return norm.bias.grad.tolist()
+
+    assert warm(body, nproc=1) == [[1024] * 4]

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 import multirank
-from multirank.compat import active, gloo, inductor, memory, streams
+from multirank.compat import active, gloo, inductor, memory, norms, streams
 from multirank.integrations import torchao, transformers
 from multirank.oracle import layouts
 from multirank.oracle.checked import Seen
@@ -22,6 +22,7 @@ def before_the_run() -> None:
     torch._inductor.config.fallback_random = True
     if _is_on_cpu():
         inductor.scalar_kernels()
+        norms.summing_in_fp32()
         transformers.use_cpu_ranks()
 
 

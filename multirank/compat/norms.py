@@ -1,0 +1,38 @@
+"""The CPU's LayerNorm adds up its parameters' gradients in their own dtype, and CUDA's in fp32.
+
+In bf16, a sum of 1,024 ones comes to 256 that way. Inductor's code does not lose what the eager
+kernel loses, so the two would disagree over many tokens.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+import multirank
+from multirank.compat import active
+
+
+@functools.cache
+def summing_in_fp32() -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    can_go_between = "with_keyset" in inspect.signature(library.impl).parameters
+    if multirank.device().type == "cpu" and can_go_between:
+        operator = torch.ops.aten.native_layer_norm_backward.default
+        kernel = functools.partial(_widened, operator)
+        library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+    return library  # the cache keeps it, and with it the registration
+
+
+def _widened(operator: Any, keys: Any, *args: Any) -> Any:
+    keys = keys.remove(torch._C.DispatchKey.BackendSelect)
+    gradient, weight = args[0], args[5]
+    if not (gradient.is_cpu and weight is not None and weight.dtype == torch.bfloat16):
+        return operator.redispatch(keys, *args)
+    active.note("LayerNorm's gradients summed in fp32")
+    wide = (value.float() if isinstance(value, torch.Tensor) else value for value in args)
+    results = operator.redispatch(keys, *wide)
+    return tuple(None if result is None else result.to(weight.dtype) for result in results)

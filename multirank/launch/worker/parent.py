@@ -105,7 +105,7 @@ class Parent:
         stopped = False
         if self._child is not None:
             stopped = psutil.Process(self._child).status() == psutil.STATUS_STOPPED
-            os.kill(self._child, rank.DUMP_SIGNAL)
+            processes.signal_main_thread(self._child, rank.DUMP_SIGNAL)
             if stopped:
                 time.sleep(0.3)  # the others first: once it runs again, it may set them free
                 os.kill(self._child, signal.SIGCONT)

@@ -40,3 +40,11 @@ def _reap() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def signal_main_thread(pid: int, number: int) -> None:
+    """As a stopped process goes on, any thread may take a signal, while the main one runs ahead."""
+    if tgkill := getattr(ctypes.CDLL(None), "tgkill", None):  # glibc has it from 2.30
+        tgkill(pid, pid, number)
+    else:
+        os.kill(pid, number)

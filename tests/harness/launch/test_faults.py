@@ -109,6 +109,7 @@ def test_a_hang_shows_every_stack(either, fault):
     assert raised.value.rank == 1
     assert "in all_reduce" in waiting
     assert f"in {fault.__name__}" in stuck
+    assert "Current thread" in stuck  # taken by the stuck thread, which so could not move on
     assert fits(raised.value, match="RankTimeout: timed out", where="^all_reduce$")
 
 

@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 
 import psutil
 
-from benchmark import plan, report
+from benchmark import grid, plan, report
 from multirank import installed, machine
 
 BODIES = ("all_reduce", "fsdp2_step", "compiled_step")
@@ -53,9 +53,17 @@ def main() -> None:
     parser.add_argument(
         "--report", action="store_true", help="time the matrix of 30 runs of 10,000 tests instead"
     )
+    parser.add_argument("--grid", metavar="COMMIT", help="time that commit's grid, then and now")
+    parser.add_argument(
+        "--every", type=int, default=1, metavar="N", help="with --grid, take each Nth cell by cost"
+    )
     arguments = parser.parse_args()
+    if arguments.every < 1:
+        parser.error("--every must be 1 or more")
     print(f"torch {installed.version('torch')}, {machine.cores()} cores\n")
     with tempfile.TemporaryDirectory() as folder:
+        if arguments.grid:
+            return grid.measure(Path(folder), arguments.grid, arguments.every)
         if arguments.report:
             return report.measure(Path(folder), arguments.repeats)
         if arguments.soak or arguments.watched:

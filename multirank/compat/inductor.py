@@ -6,6 +6,10 @@ times as long. Tracing, partitioning, fusion and the handling of collectives are
 
 from __future__ import annotations
 
+import contextlib
+import importlib
+import os
+
 import torch._inductor.config
 from torch._dynamo.utils import counters
 
@@ -20,6 +24,17 @@ def scalar_kernels() -> None:
         torch._inductor.config.cpp.vec_isa_ok = False
 
 
+def cache_for_each_rank() -> None:
+    """AOTAutograd files a graph on DTensors by their device and their whole shape.
+
+    Ranks on one device would load each other's, which is wrong where their shards differ in size.
+    """
+    with contextlib.suppress(ImportError, AttributeError):  # a release without that cache
+        module = importlib.import_module("torch._functorch._aot_autograd.autograd_cache")
+        own = os.path.join(module.cache_dir(), "aotautograd", f"rank{os.environ['RANK']}")
+        module.AOTAutogradCache._get_tmp_dir = staticmethod(lambda: own)
+
+
 def rounding_as_eager_does() -> None:
     """Inductor keeps fp32 between the operations that it fuses, where eager code rounds to bf16.
 
@@ -30,6 +45,12 @@ def rounding_as_eager_does() -> None:
         torch._inductor.config.emulate_precision_casts = True
 
 
+def random_numbers_as_eager_does() -> None:
+    torch._inductor.config.fallback_random = True
+
+
 def note_if_used() -> None:
+    if counters["aot_autograd"]["autograd_cache_saved"]:
+        active.note("AOTAutograd's cache apart for each rank")
     if multirank.device().type == "cpu" and any(counters["inductor"].values()):
         active.note(NAME)

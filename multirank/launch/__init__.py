@@ -5,5 +5,5 @@
 
 `driver` and `worker` never import each other. They share the messages in `protocol`, which
 `channel` carries, and the pickles of `payload`. `gpus` decides which devices a call gets.
-Warm and cold differ only in whether the parents import ahead and outlive the call.
+Warm parents outlive the call, and are forks of two importers, which have imported ahead.
 """

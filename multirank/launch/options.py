@@ -31,6 +31,8 @@ class Options:
     cluster: Cluster | None = None
     exact: bool = False
     """Whether every call on a GPU goes without TF32, and takes deterministic kernels."""
+    quick_compiles: bool = False
+    """Whether Inductor's work is shared between calls. Dynamo and AOTAutograd run in each."""
 
     @property
     def nodes(self) -> int:

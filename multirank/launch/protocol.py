@@ -16,6 +16,7 @@ SET_BY_TORCHRUN = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)|TORCHELASTIC_.*|PET_.*"
 )
 """The variables that ranks get from their own torchrun, and never from the caller."""
+OF_ONE_RANK = ("RANK", "LOCAL_RANK", "ROLE_RANK")
 
 
 class Message(msgspec.Struct, tag=True):
@@ -41,6 +42,7 @@ class Preload(Message):
     """Besides torch's own."""
     on_cuda: bool
     gpus_are_alike: bool
+    quick_compiles: bool = False
 
 
 class Script(Message):
@@ -169,6 +171,12 @@ class Exited(Message):
     left_processes: bool
 
 
+class Died(Message):
+    """The parent has, as its importer saw."""
+
+    status: int
+
+
 class Gone(Message):
     """The parent has tidied up."""
 
@@ -254,7 +262,7 @@ class Prompt(Message):
 
 
 Event = (
-    (Ended | Ready | Alive | Dumped | Exited | Gone)
+    (Ended | Ready | Alive | Dumped | Exited | Died | Gone)
     | (Started | Returned | Finished | GaveUp | Failing | Failed | Examined)
     | (StandIn | Warned | ThreadFailed | Logged | Prompt)
 )

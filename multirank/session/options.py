@@ -78,6 +78,12 @@ def add(parser: pytest.Parser) -> None:
         default=False,
     )
     parser.addini(
+        "multirank_quick_compiles",
+        "calls share what Inductor has lowered; dynamo and AOTAutograd still run in each",
+        type="bool",
+        default=False,
+    )
+    parser.addini(
         "multirank_suite",
         "these tests are a multi-rank suite: size -n auto for them, and fail if all are skipped",
         type="bool",
@@ -111,6 +117,7 @@ def chosen(config: pytest.Config) -> Options:
         logs=logs,
         cluster=cluster,
         exact=config.getini("multirank_exact"),
+        quick_compiles=config.getini("multirank_quick_compiles"),
     )
 
 

@@ -47,6 +47,7 @@ class Job:
         self.usable = True
         self._heard: dict[int, float] = {}
         self._ended: int | None = None
+        self._death = ""
         try:
             self._start(preload)
         except OSError as error:
@@ -121,6 +122,18 @@ class Job:
                 if isinstance(news.event, protocol.Ready):
                     self.ready[rank] = news.event
 
+    def widen(self, nproc: int) -> bool:
+        """Whether this warm job can serve so many ranks. Its importers fork the parents it lacks,
+        unless an import has looked at which rank it is on."""
+        if nproc > self.width and set(self.ready[0].read) & set(protocol.OF_ONE_RANK):
+            return False
+        for rank in range(self.width, nproc):
+            os.mkfifo(self.folder.bell(rank), 0o600)
+            self._readers.append(channel.Reader[News](self.folder.news(rank), News))
+            self.ready[rank] = self.ready[0]
+        self.width = max(self.width, nproc)
+        return True
+
     def order(self, order: Order) -> None:
         channel.append(self.folder.orders, order)
         for rank in range(order.nproc):
@@ -134,9 +147,12 @@ class Job:
         found = [(rank, news) for rank, r in enumerate(self._readers) for news in r.read()]
         now = time.monotonic()
         self._heard.update((rank, now) for rank, _ in found)
+        for rank, news in found:
+            if isinstance(news.event, protocol.Died):
+                self._death = f"the parent of rank {rank} {describe_exit(news.event.status)}"
         yield from found
         if over and not found:
-            raise self.broken(self._cause_of_death())
+            raise self.broken(self._death or self._cause_of_death())
         if self.cluster and (gone := [r for r, at in self._heard.items() if now - at > SILENCE]):
             raise self.broken(f"the node of rank {min(gone)} has been silent for {SILENCE:g} s")
 

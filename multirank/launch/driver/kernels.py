@@ -1,8 +1,11 @@
-"""The compile cache that ranks use: built kernels are shared, and whole graphs never are.
+"""The compile cache that ranks use: built kernels are shared, and traced graphs never are.
 
 A hit in Inductor's or AOTAutograd's graph cache skips the very code in which many bugs live.
 Switching those caches off would skip other code, which users run. So they stay on, and every call
 finds them empty. Kernels are filed under a hash of their source, and are safe to keep.
+
+Inductor's graph cache is kept on request. Its key is the graph that dynamo and AOTAutograd have
+just made, so a hit skips only the lowering of a graph that was lowered without an error before.
 """
 
 from __future__ import annotations
@@ -39,7 +42,8 @@ def is_chosen_by_user(variables: Mapping[str, str]) -> bool:
 class KernelCache:
     """A folder that is this process's alone until it closes it, and that a later run can reuse."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_lowered: bool = False) -> None:
+        self._kept = _KEPT | {"fxgraph"} if keeps_lowered else _KEPT
         build = f"{sys.prefix} {installed.version('torch')} {installed.torch_commit()}"
         root = folders.cache() / "kernels" / hashlib.sha256(build.encode()).hexdigest()[:16]
         self._temporary = None
@@ -65,7 +69,7 @@ class KernelCache:
             self._drop_unfinished_builds()
         self.path.mkdir(parents=True, exist_ok=True)
         for name in os.listdir(self.path):
-            if len(name) != 2 and name not in _KEPT:
+            if len(name) != 2 and name not in self._kept:
                 if (self.path / name).is_dir():
                     shutil.rmtree(self.path / name, ignore_errors=True)
                 else:

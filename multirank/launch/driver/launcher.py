@@ -26,6 +26,7 @@ from multirank.launch.options import Cluster, Options
 from multirank.launch.protocol import CallSpec, Preload, Task
 
 _PROBE_TIMEOUT = 60.0
+_IMPORTERS = 2
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Launcher:
         variables |= placement.EXACT if exact else {}
         if where.device == "cpu":
             variables["CUDA_VISIBLE_DEVICES"] = ""
-        self._kernels = cache = self._kernels or kernels.KernelCache()
+        self._kernels = cache = self._kernels or kernels.KernelCache(self.options.quick_compiles)
         if not kernels.is_chosen_by_user(variables):
             variables[kernels.VARIABLE] = str(cache.path)
         try:
@@ -188,11 +189,15 @@ class Launcher:
         __tracebackhide__ = True
         on_cuda = spec.device == "cuda"
         alike = on_cuda and len({gpu.name for gpu in hardware.detect().gpus}) == 1
-        width = max(spec.nproc, self.options.nproc)  # or the first usual call would start it again
-        job = Job(width, variables, preload=Preload(list(self.options.preload), on_cuda, alike))
+        wanted = Preload(list(self.options.preload), on_cuda, alike, self.options.quick_compiles)
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(job.close)
-            job.wait_until_ready(self.options.launch_timeout)
+            for importers in (_IMPORTERS, spec.nproc):
+                cleanup.close()
+                job = Job(importers, variables, preload=wanted)
+                cleanup.callback(job.close)
+                job.wait_until_ready(self.options.launch_timeout)
+                if job.widen(spec.nproc):
+                    break
             if left_out := job.ready[0].left_out:
                 self._note(f"not preloaded, as they touch CUDA: {', '.join(left_out)}")
             if why_not := job.ready[0].unsafe or (on_cuda and self._why_forks_fail(job, spec)):

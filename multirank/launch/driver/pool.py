@@ -21,7 +21,7 @@ class Pool:
             suits = not differences(job.variables, variables, set(job.ready[0].read))
             if suits or not job.is_running():
                 self._jobs.remove(job)
-                if suits and job.width >= nproc and job.is_running():
+                if suits and job.is_running() and job.widen(nproc):
                     return job
                 job.close()
         while len(self._jobs) >= SIZE:

@@ -1,4 +1,4 @@
-"""Runs in the processes that the driver starts: the guard, the parents and the ranks.
+"""Runs in the processes that the driver starts: guard, importers, parents and ranks.
 
 The way in is `boot.py`, which is run by its path.
 """

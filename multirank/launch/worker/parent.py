@@ -1,7 +1,8 @@
-"""The process that torchrun starts for each rank. It forks that rank anew for every call."""
+"""A process for each rank, which forks that rank anew for every call."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import signal
@@ -14,7 +15,7 @@ import psutil
 from multirank import output
 from multirank.launch import channel, protocol
 from multirank.launch.protocol import Event, JobFolder, JobSpec, Order
-from multirank.launch.worker import preload, processes, rank
+from multirank.launch.worker import frames, importer, preload, processes, rank
 
 HEARTBEAT = 1.0
 
@@ -24,7 +25,12 @@ def main(path: Path) -> None:
     spec = channel.load(folder.spec, JobSpec)
     processes.adopt_orphans()
     sys.path[:] = spec.sys_path
-    Parent(folder, spec, preload.load(spec.preload)).serve()
+    preloaded, own_rank = preload.load(spec.preload), os.environ["RANK"]
+    if spec.preload:
+        importer.become_a_parent(folder)
+    if os.environ["RANK"] != own_rank:
+        atexit._clear()  # what the imports left is for their first parent to remove
+    Parent(folder, spec, preloaded).serve()
 
 
 class Parent:
@@ -45,12 +51,12 @@ class Parent:
     def serve(self) -> None:
         signal.set_wakeup_fd(self._signalled, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        torchrun = os.getppid()
+        starter = os.getppid()
         orders = channel.Reader[Order](self._folder.orders, Order)
         self._tell(self._preloaded.ready)
         beat = time.monotonic()
         try:
-            while os.getppid() == torchrun and self._folder.spec.exists():
+            while os.getppid() == starter and self._folder.spec.exists():
                 self._reap(os.WNOHANG)
                 for order in orders.read():
                     if isinstance(order, protocol.Quit):
@@ -97,7 +103,8 @@ class Parent:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (*self._wake_on, self._signalled):
                     os.close(descriptor)
-                rank.Rank(self._folder, self._call, self._index).run(self._preloaded.variables)
+                fresh = rank.Rank(self._folder, self._call, self._index)
+                frames.call_with_room(lambda: fresh.run(self._preloaded.variables))
             finally:
                 os._exit(1)
 

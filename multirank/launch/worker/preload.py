@@ -6,15 +6,17 @@ import atexit
 import contextlib
 import gc
 import importlib
+import inspect
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
-from multirank.launch.protocol import Preload, Ready
+from multirank.launch.protocol import OF_ONE_RANK, Preload, Ready
 from multirank.launch.worker import forks
 
 # A first compile or collective is mostly these lazy imports. One that a release lacks is left out.
@@ -31,7 +33,10 @@ TORCH_MODULES = (
     "torch._dynamo.backends.distributed",
     "torch._functorch.aot_autograd",
     "torch._inductor.compile_fx",
+    "torch._inductor.choices",
     "torch._inductor.codegen.cpp",
+    "torch._inductor.codegen.halide",
+    "torch._inductor.codegen.pallas",
     "torch._inductor.codegen.cpp_wrapper_cpu",
     "torch._inductor.codegen.cuda_combined_scheduling",
     "torch._inductor.fx_passes.mkldnn_fusion",
@@ -47,6 +52,11 @@ _DIGESTS_OF_THE_INSTALLATION = (
     ("torch._inductor.codecache", "torch_key"),
     ("triton.runtime.cache", "triton_key"),
     ("triton.compiler.compiler", "triton_key"),
+)
+_DYNAMOS_TABLES = (
+    ("torch._dynamo.trace_rules", "get_torch_obj_rule_map"),
+    ("torch._dynamo.variables.torch", "get_overridable_functions"),
+    ("torch._dynamo.backends.registry", "_lazy_import"),
 )
 
 
@@ -67,12 +77,17 @@ def load(wanted: Preload | None) -> Preloaded:
         else:
             for module in modules:
                 _import(module)
-        _take_digests()
+            if wanted and wanted.quick_compiles:
+                _trace_inductors_patterns()
+                _call_each(_DYNAMOS_TABLES)
+        _call_each(_DIGESTS_OF_THE_INSTALLATION)
     warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
     threads = [t.name for t in threading.enumerate() if t is not threading.main_thread()]
     unsafe = f"a preloaded module started a thread ({', '.join(threads)})" if threads else ""
     gc.collect()
     gc.freeze()  # or a rank's first collection would copy every page that it shares with us
+    if wanted and wanted.quick_compiles:
+        gc.set_threshold(20_000)  # tracing makes objects by the million
     variables = {name: value for name, value in os.environ.items() if name not in before}
     return Preloaded(variables, Ready(sorted(read), unsafe, left_out))
 
@@ -88,10 +103,25 @@ def _import(module: str) -> None:
         importlib.import_module(module)
 
 
-def _take_digests() -> None:
-    for module, function in _DIGESTS_OF_THE_INSTALLATION:
+def _trace_inductors_patterns() -> None:
+    """A process's first compile does this, for a second or so. With a GPU it would start CUDA."""
+    with contextlib.suppress(Exception):  # elsewhere in this release, so each rank does it
+        passes = importlib.import_module("torch._inductor.fx_passes.joint_graph")
+        by_device = "input_device" in inspect.signature(passes.joint_graph_passes).parameters
+        with contextlib.ExitStack() as stack:
+            if bars := sys.modules.get("tqdm"):  # even a bar that is off would start a thread
+                stack.enter_context(mock.patch.object(bars.tqdm, "monitor_interval", 0))
+            passes.lazy_init(*[sys.modules["torch"].device("cpu")] * by_device)
+
+
+def _call_each(functions: Iterable[tuple[str, str]]) -> None:
+    for module, function in functions:
         with contextlib.suppress(Exception):  # not loaded, or elsewhere in this release
             getattr(sys.modules[module], function)()
+
+
+class _Listed(str):
+    """A name that came from going through all variables, as a copy of them does."""
 
 
 @contextlib.contextmanager
@@ -99,14 +129,15 @@ def _recording_reads() -> Iterator[set[str]]:
     """Notes the name of each environment variable that Python code looks up."""
     read: set[str] = set()
     kind: Any = type(os.environ)
-    original = kind.__getitem__
+    look_up, go_through = kind.__getitem__, kind.__iter__
 
     def recording(environ: Any, name: Any) -> Any:
-        read.add(os.fsdecode(name))
-        return original(environ, name)
+        if not isinstance(name, _Listed):
+            read.add(os.fsdecode(name))
+        return look_up(environ, name)
 
-    kind.__getitem__ = recording
-    try:
+    def listing(environ: Any) -> Iterator[Any]:
+        return (_Listed(name) if name in OF_ONE_RANK else name for name in go_through(environ))
+
+    with mock.patch.multiple(kind, __getitem__=recording, __iter__=listing):
         yield read
-    finally:
-        kind.__getitem__ = original

@@ -50,7 +50,8 @@ def enter(spec: CallSpec, set_by_imports: Mapping[str, str]) -> None:
 
 def _sizes(spec: CallSpec) -> dict[str, str]:
     """The parents may be more than the ranks. They are numbered node by node."""
-    each, node = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["GROUP_RANK"])
+    each = int(os.environ["LOCAL_WORLD_SIZE"]) if spec.on_nodes else spec.nproc
+    node = int(os.environ["GROUP_RANK"])
     sizes = {
         "WORLD_SIZE": spec.nproc,
         "ROLE_WORLD_SIZE": spec.nproc,

@@ -116,8 +116,8 @@ def test_an_outer_torchrun_or_slurm_job_does_not_leak_in(either, monkeypatch):
 
 def test_only_this_user_can_reach_a_job_and_nothing_listens_beyond_loopback(either):
     def look():
-        parent, torchrun = psutil.Process().parents()[:2]
-        family = (psutil.Process(), parent, torchrun)
+        parent, *above = psutil.Process().parents()[:3]  # as far as torchrun, if warm
+        family = (psutil.Process(), parent, *above)
         sockets = [s for process in family for s in process.net_connections("inet")]
         folder = os.stat(parent.cmdline()[-1])
         return {s.laddr.ip for s in sockets}, folder.st_mode & 0o777, folder.st_uid
@@ -185,6 +185,25 @@ def test_a_bad_call_is_refused_before_anything_starts(torchrun_with, call, cause
 def test_device_outside_a_rank_says_so():
     with pytest.raises(RuntimeError, match="only inside a rank"):
         multirank.device()
+
+
+def test_a_wider_call_imports_nothing_again(warm):
+    def look():
+        names = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        return psutil.Process().parents()[1].pid, [int(os.environ[name]) for name in names]
+
+    importers = {pid for pid, _ in warm(look)}
+    wider = warm(look, nproc=7)
+    assert {pid for pid, _ in wider} == importers
+    assert [variables for _, variables in wider] == [[rank, rank, 7] for rank in range(7)]
+
+
+@pytest.mark.slow
+def test_an_import_that_looks_at_its_rank_sees_its_own(torchrun_with, tmp_path, monkeypatch):
+    (tmp_path / "knows_its_rank.py").write_text("import os\nRANK = os.environ['RANK']")
+    monkeypatch.syspath_prepend(tmp_path)
+    torchrun = torchrun_with(launch="warm", preload=("knows_its_rank",))
+    assert torchrun(lambda: sys.modules["knows_its_rank"].RANK, nproc=3) == ["0", "1", "2"]
 
 
 def test_many_calls_leave_nothing_behind(warm):

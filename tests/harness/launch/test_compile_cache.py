@@ -57,6 +57,17 @@ def test_two_processes_never_share_a_folder(monkeypatch, tmp_path):
     later.close()
 
 
+@pytest.mark.parametrize("keeps_lowered", [False, True])
+def test_traced_graphs_are_never_kept(monkeypatch, tmp_path, keeps_lowered):
+    monkeypatch.setenv("MULTIRANK_CACHE", str(tmp_path))
+    cache = kernels.KernelCache(keeps_lowered)
+    for name in ("aotautograd", "dynamo", "fxgraph"):
+        (cache.path / name).mkdir()
+    cache.begin_call()
+    assert os.listdir(cache.path) == ["fxgraph"] * keeps_lowered
+    cache.close()
+
+
 def test_a_folder_that_the_user_chose_is_used_and_left_alone(cold, monkeypatch, tmp_path):
     (tmp_path / "fxgraph").mkdir()
     monkeypatch.setenv(kernels.VARIABLE, str(tmp_path))

@@ -190,10 +190,11 @@ def test_a_skip_does_not_hide_a_failure_that_comes_a_moment_later(warm, give_up)
 @pytest.mark.slow
 def test_the_launcher_dies(either, tmp_path, generation, cause):
     def kill_ancestor():
-        torchrun = psutil.Process().parents()[1]
+        parent, *above = psutil.Process().parents()
+        torchrun = next(p for p in above if "torch.distributed.run" in p.cmdline())
         family = [torchrun, *torchrun.children(recursive=True)]
         (tmp_path / "pids").write_text(" ".join(str(process.pid) for process in family))
-        psutil.Process().parents()[generation].kill()
+        (parent, torchrun)[generation].kill()
         hang()
 
     with pytest.raises(LaunchError, match=cause):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,8 @@ import torch.distributed as dist
 
 import multirank
 from multirank.compat import active
+
+_UNDER_WAY: list[Any] = []
 
 
 def _is_gloo_on_cpu() -> bool:
@@ -90,6 +94,27 @@ def for_float8() -> Any:
         kernel = functools.partial(_with_float8_as_bytes, getattr(torch.ops.c10d, name).default)
         library.impl(name, kernel, "BackendSelect")
     return library  # the cache keeps it, and with it the registration
+
+
+@functools.cache
+def for_pipelines() -> None:
+    """NCCL makes one request of a batch of messages, and gloo one of each. Older schedules keep
+    only the last, so that the others are dropped (pytorch/pytorch#132644)."""
+    schedules = sys.modules.get("torch.distributed.pipelining.schedules")
+    if schedules and _is_gloo_on_cpu() and schedules._batch_p2p([]) is None:
+        active.note("one request for a batch of messages")
+        dist.batch_isend_irecv = functools.partial(_as_one_request, dist.batch_isend_irecv)
+
+
+def _as_one_request(send_and_receive: Any, operations: Any) -> list[Any]:
+    requests = send_and_receive(operations)
+
+    def wait() -> None:
+        while requests:
+            requests.pop().wait()
+
+    _UNDER_WAY.append(requests)  # gloo cancels a send that nobody holds
+    return [types.SimpleNamespace(wait=wait)]
 
 
 def _gathers(dtype: torch.dtype) -> bool:

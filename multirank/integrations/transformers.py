@@ -6,7 +6,7 @@ import os
 import sys
 
 PARALLEL_HOOKS = ("transformers.integrations.tensor_parallel", "transformers.distributed")
-"""The modules whose hooks apply a model's own plan for tensor parallelism."""
+"""The modules whose hooks, or functions in place of `forward`, apply a model's own plans."""
 
 
 def use_cpu_ranks() -> None:

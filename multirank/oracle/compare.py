@@ -66,6 +66,11 @@ class Moved:
         as_factor = abs(fit.factor - 1) / fit.rest if fit and fit.rest else 0.0
         return cls(distance(nudged, expected), as_factor)
 
+    @property
+    def is_one_number(self) -> bool:
+        """It moves only as a whole, so its factor is no steadier than its distance."""
+        return self.as_factor > 10
+
     def __or__(self, other: Moved) -> Moved:
         return Moved(max(self.distance, other.distance), max(self.as_factor, other.as_factor))
 
@@ -94,7 +99,7 @@ def gradients(
             allowed = tolerances.from_noise(kind, noise, moved.distance, elements, size)
         yield _with_factor(step, kind, name, size, scale(found[name], wanted), allowed)
         has_scale = kind == "gradient" and (noise or elements >= _ENOUGH_FOR_A_SCALE)
-        if has_scale and (fit := _fit(found[name], wanted)):
+        if has_scale and not moved.is_one_number and (fit := _fit(found[name], wanted)):
             if noise:
                 allowed = tolerances.for_scale(
                     noise, fit.error, fit.rest, moved.as_factor, elements
@@ -230,12 +235,12 @@ def digest(tensor: torch.Tensor) -> bytes:
 def replicas(step: int, weights: Tensors, group: Any = None) -> Iterator[Gap]:
     """Every rank's view of the whole weights must be that of rank 0, bit for bit."""
     digests = {name: digest(weight) for name, weight in weights.items()}
-    everyones: list[object] = [None] * dist.get_world_size()
+    everyones: list[object] = [None] * dist.get_world_size(group)
     dist.all_gather_object(everyones, digests, group)
     if all(theirs == digests for theirs in everyones):
         return
     first = [weights]
-    dist.broadcast_object_list(first, group=group)
+    dist.broadcast_object_list(first, dist.get_global_rank(group, 0) if group else 0, group)
     for name, weight in weights.items():
         yield Gap(step, "replica", name, distance(weight, first[0][name]), " (from that of rank 0)")
 

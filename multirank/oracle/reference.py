@@ -130,6 +130,8 @@ def _plain_state(module: nn.Module) -> State:
             state[name] = value.detach()  # from the graph of an earlier forward
         elif callable(value) and not isinstance(value, nn.Module):
             state[name] = getattr(value, "_torchdynamo_orig_callable", value)
+    if layouts.is_wrappers_hook(state.get("forward")):
+        del state["forward"]
     state["_compiled_call_impl"] = None
     state["_parameters"].pop("_flat_param", None)
     for name, child in state["_modules"].items():

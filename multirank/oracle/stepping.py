@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import nn
@@ -54,7 +54,20 @@ class ReferenceOptimizer:
             yield from compare.rounding(step, after, exact)
             expected = expected | compare.nearest_allowed(after, exact)
         kind = "low-bit update" if torchao.quantizes(self.optimizer) else "update"
-        yield from compare.updates(step, kind, before, after, expected)
+        by_muon = {name: before[name] for name in self._orthogonalized()}
+        others = {name: value for name, value in before.items() if name not in by_muon}
+        yield from compare.updates(step, kind, others, after, expected)
+        yield from compare.updates(step, "orthogonal update", by_muon, after, expected)
+
+    def parts(self) -> Iterable[torch.optim.Optimizer]:
+        return self.optimizer if isinstance(self.optimizer, Iterable) else [self.optimizer]
+
+    def _orthogonalized(self) -> Iterator[str]:
+        """Muon iterates in bf16, and multiplies a rounding in a weak direction by hundreds."""
+        names = {id(copied): name for name, copied in self._copies.items()}
+        for part in (part for part in self.parts() if "muon" in type(part).__name__.lower()):
+            for group in (group for group in part.param_groups if group.get("use_muon", True)):
+                yield from (names[id(p)] for p in group["params"] if p.dim() > 1)
 
     def _exact(self, weights: Tensors) -> list[str]:
         return [name for name, copy in self._copies.items() if copy.dtype != weights[name].dtype]

@@ -26,6 +26,8 @@ TOLERANCES: dict[str, tuple[float, float, float]] = {
     "update scale": (1e-3, 0.02, 0.02),
     "low-bit update": (0.05, 0.05, 0.05),
     "low-bit update scale": (5e-3, 5e-3, 5e-3),
+    "orthogonal update": (0.25, 0.25, 0.25),
+    "orthogonal update scale": (0.03, 0.03, 0.03),
     "rounding": (6, 6, 6),
     "reduction": (0, 0, 0),
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,18 +24,22 @@ class Piece:
     """Starts to gather the whole, and returns a function that waits for it."""
     position: tuple[int, ...] = ()
     """Ranks with the same position must hold the same numbers."""
+    gathered: torch.Tensor | None = None
 
-    @functools.cached_property
+    @property
     def whole(self) -> torch.Tensor:
         """On the CPU. All ranks that share the tensor must ask together."""
-        return (self.gather(self.local)() if self.gather else self.local).cpu()
+        # No cached_property: before Python 3.12 it has one lock, and ranks may be threads.
+        if self.gathered is None:
+            self.gathered = (self.gather(self.local)() if self.gather else self.local).cpu()
+        return self.gathered
 
 
 def wholes(pieces: Mapping[str, Piece]) -> Tensors:
     """The `whole` of each, with all the collectives under way at once."""
-    wanted = [piece for piece in pieces.values() if "whole" not in vars(piece)]
+    wanted = [piece for piece in pieces.values() if piece.gathered is None]
     for piece, wait in [(piece, piece.gather(piece.local)) for piece in wanted if piece.gather]:
-        piece.whole = wait().cpu()
+        piece.gathered = wait().cpu()
     return {name: piece.whole for name, piece in pieces.items()}
 
 
@@ -62,6 +65,12 @@ class Held:
     aliases: list[torch.Tensor] = field(default_factory=list)
     """Other tensors that stand for it in a graph."""
     name: str = ""
+
+    @property
+    def is_experts(self) -> bool:
+        """Stacked experts, of which each of `tensor_peers` has some."""
+        is_split = self.parameter.dim() == 3 and len(self.tensor_peers) > 1
+        return is_split and self.parameter.placements[-1].is_shard(0)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ Node = Any
 
 def nodes(tensors: Iterable[torch.Tensor]) -> list[Node]:
     """Every node that backward can reach from these, in the order in which they were made."""
-    found = {tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None}
+    found = {node for node in map(_maker, tensors) if node is not None}
     waiting = list(found)
     while waiting:
         for following, _ in waiting.pop().next_functions:
@@ -29,6 +29,11 @@ def nodes(tensors: Iterable[torch.Tensor]) -> list[Node]:
                 found.add(following)
                 waiting.append(following)
     return sorted(found, key=lambda node: node._sequence_nr())
+
+
+def _maker(tensor: Any) -> Node | None:
+    """Backward may also start from a `GradientEdge`, which stands for a tensor that was freed."""
+    return tensor.grad_fn if isinstance(tensor, torch.Tensor) else tensor.node
 
 
 def leaf(node: Node) -> torch.Tensor | None:
@@ -42,9 +47,9 @@ def owner(node: Node, passes: Sequence[Forward]) -> Forward | None:
 
 def seed(tensor: torch.Tensor, gradient: torch.Tensor | None, passes: Sequence[Forward]) -> None:
     """For a backward pass that starts at an output itself, such as a loss that a model returns."""
-    if tensor.grad_fn is not None and (forward := owner(tensor.grad_fn, passes)):
+    if (node := _maker(tensor)) is not None and (forward := owner(node, passes)):
         given = torch.ones_like(tensor) if gradient is None else gradient
-        _receiver(forward, tensor.grad_fn, tensor.output_nr)(layouts.piece(given))
+        _receiver(forward, node, tensor.output_nr)(layouts.piece(given))
 
 
 def tap(

@@ -6,8 +6,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import torch
+
 from multirank.oracle import compare, reference
 from multirank.oracle.layouts import Held, Piece, Tensors
+from multirank.oracle.watch.peers import Peers
 
 
 @dataclass
@@ -47,13 +50,19 @@ class Edits:
         else:
             self.clips.append(clip)
 
-    def clipped(self, gradients: Tensors) -> Tensors:
+    def clipped(self, gradients: Tensors, peers: Peers) -> Tensors:
+        """In a pipeline, the norm is that of all stages."""
+        orders = {clip.order for clip in self.clips if clip.order is not None}
+        norms = {order: reference.total_norm(gradients, order) for order in orders}
+        others = peers.of_other_stages(norms) if peers.stages else []
         for clip in self.clips:
             chosen = {name: value for name, value in gradients.items() if name in clip.names}
             if clip.order is None:
                 chosen = {name: g.clamp(-clip.limit, clip.limit) for name, g in chosen.items()}
             else:
-                chosen = reference.clipped(chosen, clip.limit, clip.order)
+                rest = torch.tensor([theirs.get(clip.order, 0.0) for theirs in others])
+                chosen = reference.clipped(chosen | {"": rest}, clip.limit, clip.order)
+                del chosen[""]
             gradients = gradients | chosen
         return gradients
 

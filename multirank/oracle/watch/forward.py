@@ -44,6 +44,12 @@ class Forward:
         """Each gradient that backward has brought to an output from outside this pass."""
         self.discarded: set[str] = set()
         """Parameters whose gradients from this pass were meant for no optimizer."""
+        self.stage: int | None = None
+        """Its place in a pipeline."""
+        self.divisor: int | None = None
+        """By which the pipeline's schedule has divided its gradients."""
+        self.inputs: list[torch.Tensor] = []
+        """Of the last replay."""
         self.is_wrapped = bool(layouts.wrappers(module))
         self.reference = reference.Reference(module, held)
         self._arguments = trees.mapped(arguments, _recorded)
@@ -77,6 +83,7 @@ class Forward:
     def replayed(self, nudge: Callable[[Tensors], Tensors]) -> Iterator[tuple[Tensors, Tensors]]:
         """Yields the reference's parameters, and those of its outputs that received a gradient."""
         weights = nudge(layouts.wholes(self.weights))
+        self.inputs = []
         args, kwargs = trees.mapped(self._arguments, self._as_input)
         enabled, dtype = self._autocast
         with self.reference.holding(weights) as parameters, self._random.restored():
@@ -94,7 +101,8 @@ class Forward:
 
     def _as_input(self, piece: _Input) -> torch.Tensor:
         device = self.device if self.is_wrapped else piece.local.device
-        return piece.whole.detach().to(device).requires_grad_(piece.requires_grad).clone()
+        self.inputs.append(piece.whole.detach().to(device).requires_grad_(piece.requires_grad))
+        return self.inputs[-1].clone()
 
     def _outputs(self, result: Any) -> Tensors:
         """What it returned, and what it left on its modules, as a router does with its loss."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
 
 import torch
 
@@ -13,11 +15,13 @@ from multirank.oracle.gaps import Gap
 from multirank.oracle.layouts import Held, Tensors
 from multirank.oracle.mismatch import NotChecked
 from multirank.oracle.noise import Noise, Nudge
-from multirank.oracle.watch import edits, losses
+from multirank.oracle.watch import edits, losses, stages
 from multirank.oracle.watch.edits import Edits, Gradients
 from multirank.oracle.watch.models import Models
 from multirank.oracle.watch.peers import Peers
 from multirank.oracle.watch.replay import Recorded, Replay
+
+T = TypeVar("T")
 
 
 class StepCheck:
@@ -36,7 +40,7 @@ class StepCheck:
         self._models, self._peers, self._seen = models, peers, models.seen
         self.gaps: list[Gap] = []
         """Those that belong to no one optimizer."""
-        self._tensor_peers = max((one.tensor_peers for one in models.held.values()), key=len)
+        self._tensor_peers = self._ranks_with_one_batch()
         self._is_split_over_tp = False
         self.gaps += self._inputs()
         self._data_ranks = peers.count // max(len(self._tensor_peers), 1)
@@ -44,7 +48,9 @@ class StepCheck:
         self._share = (
             1 / (self._data_ranks if self._is_split_over_tp else peers.count) / edits.scale
         )
-        self._replay = Replay(recorded, peers, real)
+        links = stages.join(step, recorded.passes, peers)
+        self.gaps += links.gaps
+        self._replay = Replay(recorded, peers, real, links)
         self._outputs, self.expected = self._replay.run(self._share)
         self.rewritten = self._replay.rewritten
         own_terms = recorded.terms + self._replay.terms
@@ -52,9 +58,26 @@ class StepCheck:
         everyones = peers.gather(own_terms if is_first or self._is_split_over_tp else [])
         self._terms = [term for theirs in everyones for term in theirs]
         self.gaps += losses.weighting(step, self._terms)
-        if losses.are_undivided(own_terms, edits.scale):
+        is_divided = any((forward.divisor or 1) > 1 for forward in recorded.passes)
+        if losses.are_undivided(own_terms, edits.scale) and not is_divided:
             self._seen.notes.add("the losses of a step's micro-batches are added, not averaged")
         self._seen.noise = max(peers.gather(self._noise()), key=tolerances.NOISE.index)
+
+    def _ranks_with_one_batch(self) -> tuple[int, ...]:
+        """Those of TP. Ranks that only split the experts may have one batch, or each its own."""
+        held = self._models.held.values()
+        found = max((one.tensor_peers for one in held if not one.is_experts), key=len, default=())
+        widest = max((one.tensor_peers for one in held), key=len)
+        if len(widest) == len(found):
+            return found
+        everyones = self._by_rank(self._digests())
+        return widest if all(everyones[rank] == everyones[widest[0]] for rank in widest) else found
+
+    def _digests(self) -> list[bytes]:
+        return [digest for forward in self._recorded.passes for digest in forward.input_digests()]
+
+    def _by_rank(self, mine: T) -> dict[int, T]:
+        return dict(zip(self._peers.ranks, self._peers.gather(mine), strict=True))
 
     def _noise(self) -> str:
         held = self._models.held.values()
@@ -69,11 +92,10 @@ class StepCheck:
         return "bf16" if "bf16" in reduced else self._replay.noise()
 
     def _inputs(self) -> Iterator[Gap]:
-        passes, peers = self._recorded.passes, self._peers
-        mine = [digest for forward in passes for digest in forward.input_digests()]
-        everyones = peers.gather((mine, min(self._tensor_peers, default=peers.rank)))
-        inputs = {first: everyones[first][0] for _, first in everyones}
-        self._is_split_over_tp = any(theirs != inputs[first] for theirs, first in everyones)
+        mine, peers = self._digests(), self._peers
+        everyones = self._by_rank((mine, min(self._tensor_peers, default=peers.rank)))
+        inputs = {first: everyones[first][0] for _, first in everyones.values()}
+        self._is_split_over_tp = any(own != inputs[first] for own, first in everyones.values())
         twins = [first for first, theirs in inputs.items() if theirs == mine]
         if len(twins) > 1 and mine:
             detail = f" (ranks {twins[0]} and {twins[1]} were given the same)"
@@ -86,7 +108,7 @@ class StepCheck:
         """For one optimizer's parameters. `last` holds their gradients at its previous step."""
         step, column, own = self._step, self._seen.noise, {one.name for one in held}
         now, unclipped = self._edits.read(held), self._edits.unclipped
-        if self._peers.any(unclipped is not None):  # a script may clip on one rank, to log the norm
+        if self._peers.anywhere(unclipped is not None):  # a script may clip on one rank, for a log
             unclipped = unclipped or self._edits.read(self._models.held.values())
         final = self._whole(now, undo_scale=fused)
         everything = self._whole(unclipped, undo_scale=True) if unclipped else final
@@ -121,7 +143,7 @@ class StepCheck:
         gaps = noise.settle(column, self._outputs | expected, replay, judge, self._peers.any)
         yield from self._explained(gaps, found, expected, last)
         if unclipped:
-            yield from self._clipping(held, final, self._edits.clipped(everything))
+            yield from self._clipping(held, final, self._edits.clipped(everything, self._peers))
         wide = {one.name for one in held if compare.noise_of(one.reduced) == "fp32"}
         in_bf16 = {one.name for one in held if one.computed == torch.bfloat16}
         to_be_wide = {name: gradient for name, gradient in expected.items() if name in wide}
@@ -203,6 +225,9 @@ class StepCheck:
             return (
                 "a hook on this parameter changes its gradient, and the reference has no such hook"
             )
+        shares = Counter(f.stage for f in self._recorded.passes if (f.divisor or 1) > 1)
+        if any(shares[f.stage] > (f.divisor or 1) for f in self._recorded.passes):
+            return "each step of the schedule divides all gradients, those of earlier steps too"
         if self._models.went_round_ddp:
             return "the forward pass bypassed the DDP wrapper, so nothing was averaged"
         if self._recorded.was_cleared:

@@ -14,6 +14,7 @@ from torch._dynamo.utils import counters
 from torch.distributed import fsdp
 from torch.distributed._composable import fsdp as fsdp2
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+from torch.distributed.pipelining.stage import _PipelineStageBase
 from torch.distributed.tensor import parallel
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
@@ -22,6 +23,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from multirank.compat import gloo
 from multirank.oracle.mismatch import NotChecked
 from multirank.oracle.watch import standins, updates
 from multirank.oracle.watch.gate import Around, Gate
@@ -52,6 +54,9 @@ class Hooks:
             (fsdp.FullyShardedDataParallel, "__init__", self._wrapping),
             (fsdp2, "fully_shard", self._wrapping),
             (parallel, "parallelize_module", self._wrapping),
+            (_PipelineStageBase, "__init__", self._staging),
+            (_PipelineStageBase, "scale_grads", self._dividing),
+            (_PipelineStageBase, "backward_weight_one_chunk", self._splitting_backward),
             (torch.autograd, "backward", self._backward),
             (torch.autograd, "grad", self._differentiating),
             (Optimizer, "add_param_group", self._adding_a_group),
@@ -97,6 +102,23 @@ class Hooks:
             self._recorder.wrapping.end(wrapped, before, is_in_place=wrapped is module)
             self._recorder.models.add(wrapped)
             standins.after_wrapping(wrapped)
+
+    def _staging(self, arguments: dict[str, Any]) -> Iterator[None]:
+        self._recorder.stages[id(arguments["submodule"])] = arguments["stage_index"]
+        self._watcher.seen.wrappers.add("pipeline")
+        gloo.for_pipelines()
+        yield
+
+    def _dividing(self, arguments: dict[str, Any]) -> Iterator[None]:
+        self._recorder.divided(arguments["self"].stage_index, arguments["grad_scale_factor"])
+        yield
+
+    def _splitting_backward(self, arguments: dict[str, Any]) -> Iterator[None]:
+        raise NotChecked(
+            "the schedule splits backward in two, as zero-bubble schedules do. Check the run with "
+            "GPipe or 1F1B"
+        )
+        yield
 
     def _backward(self, arguments: dict[str, Any]) -> Iterator[None]:
         if arguments.get("inputs") is not None:

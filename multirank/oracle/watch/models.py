@@ -88,7 +88,9 @@ class Models:
             if any("powerSGD" in name for name in ddp.hook_names(wrapper)):
                 raise NotChecked("PowerSGD changes gradients by design. Check the run without it")
             ddp.sync_buffers(wrapper)
-        if any(len(one.tensor_peers) > 1 for one in held):
+        if any(one.is_experts for one in held):
+            seen.wrappers.add("experts")
+        if any(len(one.tensor_peers) > 1 and not one.is_experts for one in held):
             seen.wrappers.add("TP")
             self._switch_dropout_off(list(parts.values()))
         if layers := sum(map(torchao.is_float8, parts.values())):

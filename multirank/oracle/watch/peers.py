@@ -15,24 +15,41 @@ T = TypeVar("T")
 
 
 class Peers:
-    def __init__(self) -> None:
+    """The ranks that hold the same layers as this one: all, or in a pipeline those of its stage."""
+
+    def __init__(self, stages: tuple[int, ...] = ()) -> None:
         if not dist.is_initialized() and int(os.environ["WORLD_SIZE"]) > 1:
             raise NotChecked(
                 "the run took a step without a process group, so each rank trains alone. "
                 "Check a script that is written for torchrun, or check it on one rank"
             )
-        self.count: int = dist.get_world_size() if dist.is_initialized() else 1
+        self._world: int = dist.get_world_size() if dist.is_initialized() else 1
         self.rank: int = dist.get_rank() if dist.is_initialized() else 0
-        self.group = dist.new_group(backend="gloo") if self.count > 1 else None
+        self.group = self._everyone = dist.new_group(backend="gloo") if self._world > 1 else None
+        self.stages, self._stages = stages, self.gather_everywhere(stages)
+        self.ranks = [rank for rank, theirs in enumerate(self._stages) if theirs == stages]
+        self.count = len(self.ranks)
+        for held in sorted(set(self._stages)) if self.count < self._world else ():
+            ranks = [rank for rank, theirs in enumerate(self._stages) if theirs == held]
+            group = dist.new_group(ranks, backend="gloo")
+            self.group = group if held == stages else self.group
 
     def gather(self, mine: T) -> list[T]:
-        everyones: list[Any] = [mine] * self.count
-        if self.group:
-            dist.all_gather_object(everyones, mine, self.group)
-        return everyones
+        return _gathered(mine, self.count, self.group)
+
+    def gather_everywhere(self, mine: T) -> list[T]:
+        return _gathered(mine, self._world, self._everyone)
+
+    def of_other_stages(self, mine: T) -> list[T]:
+        """From one rank of each."""
+        found = dict(zip(self._stages, self.gather_everywhere(mine), strict=True))
+        return [theirs for stages, theirs in found.items() if stages != self.stages]
 
     def any(self, mine: bool) -> bool:
         return bool(self.add_up(torch.tensor([float(mine)])))
+
+    def anywhere(self, mine: bool) -> bool:
+        return any(self.gather_everywhere(mine)) if self.stages else self.any(mine)
 
     def add_up(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.group:
@@ -51,3 +68,10 @@ class Peers:
         ]
         totals = self.add_up(torch.cat(parts)).split([len(part) for part in parts])
         return {n: t.view(shapes[n][0]) for n, t in zip(shapes, totals, strict=True)}
+
+
+def _gathered(mine: T, count: int, group: Any) -> list[T]:
+    everyones: list[Any] = [mine] * count
+    if group:
+        dist.all_gather_object(everyones, mine, group)
+    return everyones

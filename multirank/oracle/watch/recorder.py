@@ -40,6 +40,8 @@ class Recorder:
     edits: Edits = field(default_factory=Edits)
     scale: float = 1.0
     """By which a GradScaler has multiplied the loss."""
+    stages: dict[int, int] = field(default_factory=dict)
+    """The place in a pipeline of each module that is a stage, by the module's id."""
     _weights: dict[str, Piece] = field(default_factory=dict)
     _cleared: Recorded | None = None
     _passes: list[Forward] = field(default_factory=list)
@@ -66,6 +68,7 @@ class Recorder:
         name = layouts.plain_class(layouts.inside(module)).__name__
         weights = {one.name: self._weights[one.name] for one in held}
         forward = Forward(name, module, held, weights, (args, kwargs))
+        forward.stage = self.stages.get(id(module))
         forward.reference.set_attributes(self.models.undivided_sizes())
         return forward
 
@@ -119,6 +122,12 @@ class Recorder:
             return lambda gradient: self.recorded.direct.append((one.name, gradient))
 
         return receiver
+
+    def divided(self, stage: int, divisor: int) -> None:
+        """A schedule ends its step so. It means the micro-batches of that step, and no others."""
+        for forward in self._passes:
+            if forward.stage == stage and forward.received and forward.divisor is None:
+                forward.divisor = divisor
 
     def differentiated(self, tensors: Sequence[torch.Tensor]) -> None:
         """`torch.autograd.grad` has made a graph of a backward pass."""

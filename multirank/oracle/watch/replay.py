@@ -17,6 +17,7 @@ from multirank.oracle.watch import backward, losses
 from multirank.oracle.watch.forward import Forward
 from multirank.oracle.watch.losses import Term
 from multirank.oracle.watch.peers import Peers
+from multirank.oracle.watch.stages import Links
 
 
 @dataclass
@@ -50,9 +51,12 @@ class Recorded:
 
 
 class Replay:
-    def __init__(self, recorded: Recorded, peers: Peers, real: Collection[int]) -> None:
+    def __init__(
+        self, recorded: Recorded, peers: Peers, real: Collection[int], links: Links
+    ) -> None:
         """`real` has the ids of the run's own parameters, which a replay must never reach."""
         self._recorded, self._peers, self._real = recorded, peers, real
+        self._links = links
         self.dtypes: set[torch.dtype] = set()
         """Those that the reference computed in."""
         self.terms: list[Term] = []
@@ -65,6 +69,7 @@ class Replay:
             for path, _ in forward.received:
                 whole = reference.widened(forward.outputs[path].whole)
                 self.outputs[self._name(number, path)] = whole
+        self.outputs |= {_sent_back(*place): found for place, found in links.sent_back.items()}
 
     def run(self, share: float, nudge: Nudge | None = None) -> tuple[Tensors, Tensors]:
         """This rank's outputs, and the sum of every rank's gradients times `share`."""
@@ -83,7 +88,11 @@ class Replay:
                     [g.whole.to(made[path]).reshape_as(made[path]) for path, g in forward.received],
                 )
                 kept = {n: value for n, value in parameters.items() if n not in forward.discarded}
-                reference.add_gradients(gradients, kept, share)
+                reference.add_gradients(gradients, kept, share / (forward.divisor or 1))
+                for place, given in enumerate(forward.inputs):
+                    if (number, place) in self._links.sent_back:
+                        sent = torch.zeros_like(given) if given.grad is None else given.grad
+                        outputs[_sent_back(number, place)] = reference.widened(sent)
         for name, piece in self._recorded.direct:
             gradients[name] = gradients.get(name, 0) + reference.widened(piece.whole) * share
         return outputs, self._peers.add_all(gradients)
@@ -104,6 +113,10 @@ class Replay:
                     f"{forward.name} reaches a parameter other than through its modules, as a "
                     "TorchScript module or a closure does, so no reference can be put in its place"
                 )
+
+
+def _sent_back(number: int, place: int) -> str:
+    return f"backward pass {number + 1}, for the stage's input {place + 1}"
 
 
 @contextlib.contextmanager

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-import torch._inductor.config
 import torch.distributed as dist
 from torch import nn
 
@@ -19,7 +17,7 @@ from multirank.oracle.layouts import fsdp1
 
 def before_the_run() -> None:
     # Or compiled dropout draws other masks than the reference does.
-    torch._inductor.config.fallback_random = True
+    inductor.random_numbers_as_eager_does()
     if _is_on_cpu():
         inductor.scalar_kernels()
         norms.summing_in_fp32()
@@ -29,6 +27,7 @@ def before_the_run() -> None:
 def after_joining() -> None:
     if dist.is_initialized():
         gloo.for_averages()
+        inductor.cache_for_each_rank()
 
 
 def before_wrapping(arguments: dict[str, Any]) -> None:

@@ -104,12 +104,12 @@ class Watcher:
         return {optimizer: count for optimizer, count in steps.items() if count < self._steps}
 
     def _is_off(self) -> bool:
-        return self._peers.any(any(gap.is_beyond(self.seen.noise) for gap in self.seen.gaps))
+        return self._peers.anywhere(any(gap.is_beyond(self.seen.noise) for gap in self.seen.gaps))
 
     def _begin(self, step: int, recorded: Recorded) -> StepCheck:
         recorder, is_first = self.recorder, self._check is None
         if is_first:
-            self._peers = Peers()
+            self._peers = Peers(tuple(sorted(recorder.stages.values())))
         peers, held = self._peers, list(recorder.models.held.values())
         if not any(peers.gather(bool(recorded.passes))):
             raise NotChecked(
@@ -118,7 +118,10 @@ class Watcher:
             )
         sizes = {one.name: one.elements for one in held}
         if any(theirs != sizes for theirs in peers.gather(sizes)):
-            raise NotChecked("the ranks hold different parameters, as the stages of a pipeline do")
+            raise NotChecked(
+                "the ranks hold different parameters. A pipeline is followed if it is built with "
+                "torch.distributed.pipelining, and experts if they are one DTensor"
+            )
         self._started = {
             n: w for forward in recorded.passes[::-1] for n, w in forward.weights.items()
         }

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 PACKAGES = ("torch", "torchao", "transformers")
+ALSO_RECORDED = ("accelerate", "peft")
 UNKNOWN = "unknown"
 """The version of a source tree that states none, and hides an installed release."""
 

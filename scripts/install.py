@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-UNDER_TEST = ("torch", "torchao", "transformers", "numpy")
+UNDER_TEST = ("torch", "torchao", "transformers", "accelerate", "peft", "numpy")
 RELEASE_SETS = ROOT / "releases" / "sets.ini"
 
 

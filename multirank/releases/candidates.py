@@ -13,6 +13,8 @@ REPOSITORIES = {
     "torch": "pytorch/pytorch",
     "torchao": "pytorch/ao",
     "transformers": "huggingface/transformers",
+    "accelerate": "huggingface/accelerate",
+    "peft": "huggingface/peft",
 }
 
 

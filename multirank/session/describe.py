@@ -13,10 +13,11 @@ from multirank.results.record import Setting
 
 def this_run(chosen: Options) -> Setting:
     where = placement.usual(chosen)
+    others = {package: installed.version(package) for package in installed.ALSO_RECORDED}
     ours = {"python": platform.python_version(), "multirank": __version__}
     return Setting(
         started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-        versions=installed.versions() | ours,
+        versions=installed.versions() | others | ours,
         device=where.device,
         backend=where.backend,
         torch_commit=installed.torch_commit(),

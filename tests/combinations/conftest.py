@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from _pytest.mark import KeywordMatcher
 from known_bugs import RULES
 
-from fixtures.grid import cells
+from fixtures.grid import cells, selecting
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def properties(request):
 
 def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
-        chosen = {*of_size(metafunc.config.option.multirank_grid), *asked_for(metafunc.config)}
+        chosen = {*of_size(metafunc), *asked_for(metafunc.config)}
         metafunc.parametrize(
             "cell",
             [
@@ -44,16 +45,26 @@ def named(name):
         raise pytest.Collector.CollectError(str(error)) from None
 
 
-def of_size(size):
-    if size == "full":
-        return cells.every_cell()
-    return cells.read(Path(__file__).with_name(f"{size}.txt"))
+def of_size(metafunc):
+    size = metafunc.config.option.multirank_grid
+    listed = cells.read(Path(__file__).with_name("smoke.txt" if size == "smoke" else "default.txt"))
+    return [*listed, *combinations(metafunc)] if size == "full" else listed
+
+
+def combinations(metafunc):
+    around = KeywordMatcher.from_item(metafunc.definition)
+    try:
+        keyword = metafunc.config.option.keyword
+        return list(selecting.combinations(keyword, lambda w: around(w) or w in "known_bug"))
+    except ValueError as error:
+        raise pytest.Collector.CollectError(str(error)) from None
 
 
 def asked_for(config):
-    """A cell outside the chosen size can be named too: in a test's id, or as the whole of -k."""
+    """A cell outside the chosen size can be named too: in a test's id, or in -k."""
     for argument in config.args:
         if found := re.search(r"::test_cell\[(.*)\]$", argument):
             yield named(found[1])
-    with contextlib.suppress(ValueError):
-        yield cells.parse(config.option.keyword)
+    for word in config.option.keyword.split():
+        with contextlib.suppress(ValueError):
+            yield cells.parse(word)

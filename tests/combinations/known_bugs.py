@@ -6,11 +6,22 @@ An ingredient is a value's id, or several of which any will do. docs/grid.md say
 import math
 
 from fixtures import bugs
-from fixtures.grid.cells import FLOAT8, FSDP2, LOW_BIT, TP
+from fixtures.grid.cells import (
+    CHECKPOINTED,
+    COMPILED_MODEL,
+    FLOAT8,
+    FLOAT8_MIXED,
+    FSDP1,
+    FSDP2,
+    GATHERED,
+    LOW_BIT,
+    PIPELINE,
+    TP,
+)
 from fixtures.grid.rules import rule
 
 BY_BLOCK = "compile-block compile-break"
-IN_BF16 = f"bf16 {FLOAT8}"
+IN_BF16 = f"bf16 {FLOAT8} mxfp8"
 
 GRADIENT = {"step": 1, "kind": "gradient"}
 EMBEDDING = r"model\.embed_tokens\.weight"
@@ -34,6 +45,33 @@ SYMBOLIC_SHAPE = {
     "about": "Compiling AdamW4bit's step fails when two quantized parameters differ in shape."
     "\n\nWorkaround: leave the step uncompiled.",
 }
+# A kernel is given a null pointer. CUDA's words for that come later, and have not been seen.
+NULL_POINTER = bugs.bug(
+    "unreported/dtensor-local-type-guard",
+    when="torch>=2.12",
+    match=r"(?s)was killed by SIGSEGV.*in single_param_adam"
+    "|CUDA.*an illegal memory access was encountered",
+    about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."
+    "\n\nWorkaround: turn `enable_fsdp_float8_all_gather` off.",
+    needs="fsdp2 float8 sr|adamw8bit|adamw4bit|adamwfp8 gather",
+    provided="if a plain weight has the shape of a float8 one",
+    upstream=("unreported", "2026-12-26"),
+    in_logs={
+        "match": "Segmentation fault|SIGSEGV",
+        "where": "^single_param_adam$",
+        "hints": False,
+    },
+)
+# DDP's split of the graph has to fall inside a float8 layer, so sizes decide which cells meet it.
+SPLIT_IN_FLOAT8 = bugs.bug(
+    "pytorch/ao#2586",
+    when="torchao>=0.11,<0.13",
+    match="AttributeError: 'bool' object has no attribute 'op'",
+    where="backends/distributed",
+    needs="ddp float8 compile model",
+    upstream=("open", "2026-12-26"),
+)
+AS_REPORTED = {"when": "torchao>=0.9,<0.13", "match": r"RuntimeError: val\b"}
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -49,15 +87,15 @@ RULES = (
         *(TP, BY_BLOCK, "real"),
         mismatch=GRADIENT | {"tensor": EMBEDDING, "problem": "missing", "count": 1},
     ),
-    rule(bugs.NARROW_TP_REDUCTION, "fsdp2-tp", "mixed", "real"),
-    rule(bugs.SHARDED_BF16_STATE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real"),
+    rule(bugs.NARROW_TP_REDUCTION, "fsdp2-tp", f"mixed {FLOAT8_MIXED}", "real threads64"),
+    rule(bugs.SHARDED_BF16_STATE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real threads64"),
     # In a simulated job, only these shards are large enough to be quantized.
     rule(bugs.SHARDED_BF16_STATE, "tp tp-sp", IN_BF16, LOW_BIT, "first512 last512"),
     rule(bugs.ROUNDING_WITH_PLAIN_NUMBERS, f"{FSDP2} {TP}", "sr"),
     rule(bugs.ROUNDING_AS_INTEGERS, f"{FSDP2} {TP}", "sr"),
     rule(
         "pytorch/ao#1185",
-        *("fsdp1", LOW_BIT, "resume"),
+        *(FSDP1, LOW_BIT, CHECKPOINTED),
         when="torchao>=0.7",
         match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.cat'",
         where="fsdp/_optim_utils",
@@ -106,10 +144,54 @@ RULES = (
         provided="with a sharded embedding",
         upstream=("closed", "2026-12-26"),
     ),
-    rule(bugs.LOADED_STATE_DTYPE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "resume"),
-    rule(bugs.WEIGHTS_ONLY_LOAD, "float8-gather", "resume"),
+    rule(bugs.LOADED_STATE_DTYPE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "resume reshard"),
+    rule(
+        "unreported/low-bit-full-state",
+        *(f"{FSDP2} {TP}", LOW_BIT, "fullstate"),
+        when="torchao>=0.7",
+        match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.split'",
+        where="^distribute_tensor$",
+        about="The full state dict of a low-bit optimizer can be saved, but not loaded into a "
+        "sharded model.\n\nWorkaround: keep it sharded, with torch.distributed.checkpoint.",
+        needs="fsdp2|tp adamw8bit|adamw4bit|adamwfp8 fullstate",
+        upstream=("unreported", "2026-12-27"),
+    ),
+    rule(bugs.WEIGHTS_ONLY_LOAD, GATHERED, "resume reshard"),
+    # Of three rounds of two micro-batches, the first counts a quarter and the second a half.
+    rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
+    rule(
+        "pytorch/pytorch#155205",
+        *("fsdp2-experts", COMPILED_MODEL),
+        when="torch>=2.7,<2.8",
+        match=r"(?s)all_to_all_single.*isIntList\(\) INTERNAL ASSERT FAILED",
+        about="Compiling fails in an all-to-all whose sizes come from the data, as those of "
+        "experts do.\n\nWorkaround: leave the exchange of tokens uncompiled.",
+        needs="moe compile",
+        provided="with experts spread over ranks",
+        upstream=("closed", "2026-12-27"),
+    ),
+    rule(SPLIT_IN_FLOAT8, "float8", "compile-whole", "llama", "trainer"),
+    rule(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "lora", "trainer"),
+    rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "own tied", "reshard"),
+    rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "lora", "reshard", **AS_REPORTED),
+    rule(
+        "unreported/precomputed-scale-guard",
+        *("float8-mixed-precomputed", "adamw adamw-foreach", "compile-step", "real"),
+        when="torch>=2.7,<2.16",
+        match=r"too many values to unpack \(expected \d\d|The size of tensor a .* must match",
+        where="_aot_autograd/runtime_wrappers",
+        about="A compiled optimizer step fails the second time, once float8 scales are precomputed."
+        "\n\nWorkaround: leave the step uncompiled.",
+        needs="fsdp2 float8 gather compile step",
+        provided="with precomputed scales",
+        upstream=("unreported", "2026-12-27"),
+        in_logs=(),
+    ),
+    rule(bugs.UNPADDED_GATHER, GATHERED, "ragged"),
+    rule(bugs.REFUSED_GATHER, GATHERED, "ragged fewrows"),
+    rule(bugs.EMPTY_GATHER, GATHERED, "fewrows"),
     rule(bugs.TWO_BASES_ON_EVEN, FSDP2, "compile-step", "real"),
-    rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven", "real"),
+    rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven ragged fewrows", "real"),
     rule(bugs.TENSOR_RATE, LOW_BIT, "resume"),
     rule(
         "unreported/from-local-keyword",
@@ -124,13 +206,24 @@ RULES = (
     ),
     rule(
         "pytorch/pytorch#150490",
-        *("fsdp2-tp", "uneven"),
+        *("fsdp2-tp", "uneven ragged fewrows"),
         when="torch>=2.5,<2.8",
         match=r"FSDP\+TP sharding does not support uneven sharding",
         about="FSDP2 with TP refuses a weight whose rows the ranks do not divide."
         "\n\nWorkaround: pad the weight, such as a vocabulary, to a multiple of all ranks.",
         needs="fsdp2 tp uneven",
         upstream=("closed", "2026-12-26", "a pull request"),
+    ),
+    rule(
+        "unreported/strided-shard-padding",
+        *("fsdp2-tp", "ragged fewrows", "meta fullstate"),
+        when="torch>=2.16",
+        match="^AssertionError",
+        where="^_shard_tensor$",
+        about="Under FSDP2 with TP, whole weights cannot be loaded into a layer whose rows the "
+        "ranks do not divide.\n\nWorkaround: load a sharded checkpoint.",
+        needs="fsdp2 tp uneven fullstate",
+        upstream=("unreported", "2026-12-27"),
     ),
     rule(
         "pytorch/torchtitan#534",
@@ -142,23 +235,14 @@ RULES = (
         needs="fsdp2 tp compile whole",
         upstream=("open", "2026-12-26"),
     ),
-    # A kernel is given a null pointer. CUDA's words for that come later, and have not been seen.
+    rule(NULL_POINTER, "float8-gather", "sr", "even onerow", "real"),
     rule(
-        "unreported/dtensor-local-type-guard",
-        *("float8-gather", "sr", "even onerow", "real"),
-        when="torch>=2.12",
-        match=r"(?s)was killed by SIGSEGV.*in single_param_adam"
-        "|CUDA.*an illegal memory access was encountered",
-        about="torchao's optimizer segfaults when only some FSDP2 weights are gathered in float8."
-        "\n\nWorkaround: turn `enable_fsdp_float8_all_gather` off.",
-        needs="fsdp2 float8 sr gather",
-        provided="if a plain weight has the shape of a float8 one",
-        upstream=("unreported", "2026-12-26"),
-        in_logs={
-            "match": "Segmentation fault|SIGSEGV",
-            "where": "^single_param_adam$",
-            "hints": False,
-        },
+        NULL_POINTER,
+        "float8-mixed-gather float8-mixed-precomputed",
+        LOW_BIT,
+        "even onerow",
+        "own llama tied moe",
+        "real",
     ),
     rule(
         "unreported/low-bit-state-dtype",

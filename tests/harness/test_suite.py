@@ -8,11 +8,12 @@ import sys
 
 import pytest
 
-from fixtures.grid import cells, covering, reducing
+from fixtures.grid import cells, covering, reducing, selecting
 from multirank import folders
 
 GRID = folders.suite() / "tests" / "combinations"
 FEATURES = ("fsdp1", "fsdp2", "hsdp", "ddp", "tp", "float8", "eager", "compile")
+FEATURES += ("pipeline", "moe", "lora", "muon", "trainer")
 REPORTS = ("torchtune2682", "ao2586", "ao2074", "ao652", "pytorch111317")
 
 # One collection serves every word: it asks pytest's own -k and -m what each would select.
@@ -35,7 +36,8 @@ class Ask:
         json.dump(found, open(sys.argv[1], "w"))
 
 outside = "test_grid.py::test_cell[tp-mixed-adamw4bit-eager-tied-onerow-real-clip]"
-paths = ["tests/issues", "tests/combinations", f"tests/combinations/{outside}"]
+paths = [f"tests/{to}" for to in ("issues", "architectures", "combinations")]
+paths += [f"tests/combinations/{outside}"]
 sys.exit(pytest.main(["--collect-only", "-q", *paths], [Ask()]))
 """
 
@@ -43,7 +45,7 @@ sys.exit(pytest.main(["--collect-only", "-q", *paths], [Ask()]))
 @pytest.fixture(scope="module")
 def collected(tmp_path_factory):
     path = tmp_path_factory.mktemp("collected") / "found.json"
-    command = [sys.executable, "-c", COLLECT, str(path), *FEATURES, *REPORTS]
+    command = [sys.executable, "-c", COLLECT, str(path), *FEATURES, *REPORTS, "founding"]
     subprocess.run(command, cwd=folders.suite(), check=True)
     return json.loads(path.read_text())
 
@@ -58,6 +60,7 @@ def test_each_word_selects_just_what_it_says(collected):
     for word in REPORTS:
         expected = [test for test in collected["all"] if f"/test_{word}_" in test]
         assert collected[f"keyword {word}"] == expected != []
+        assert len(set(expected) & set(collected["markexpr founding"])) == 2
     assert set(collected["keyword hsdp"]) < set(collected["keyword fsdp2"])
     assert sorted(collected["keyword eager"] + collected["keyword compile"]) == sorted(
         collected["all"]
@@ -76,7 +79,18 @@ def test_the_default_grid_covers_what_it_must():
 
 def test_the_smoke_grid_has_every_value_that_is_quick():
     values = {value for cell in cells.read(GRID / "smoke.txt") for value in cell.ids}
-    assert set(cells.VALUES) - values <= {"inductor"}
+    assert set(cells.VALUES) - values <= {"inductor", "threads64"}
+
+
+def test_a_selection_from_the_full_grid_has_just_what_it_names():
+    def selected(keyword):
+        return list(selecting.combinations(keyword, lambda word: False))
+
+    found = selected("fsdp2-hsdp and muon and (moe or llama) and eager and real-plain and bf16")
+    assert len(found) == 2 * 3  # models, core shapes
+    assert all(cell.has("fsdp2-hsdp", "muon", "moe llama", "plain", "bf16") for cell in found)
+    with pytest.raises(ValueError, match="narrow it"):
+        selected("pipeline or muon or moe or lora or mxfp8 or meta or ragged or threads64")
 
 
 def test_a_name_gives_back_its_cell():

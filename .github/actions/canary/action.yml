@@ -93,7 +93,10 @@ runs:
         DEVICE: ${{ inputs.device }}
       run: |
         source "$GITHUB_ACTION_PATH/../steps.sh"
-        run_tests "$SCRATCH/tonight.jsonl" || echo "The next step judges these results."
+        every_model=(--multirank-architectures=all)
+        [[ -z $TESTS ]] || every_model=()
+        run_tests "$SCRATCH/tonight.jsonl" "${every_model[@]}" ||
+          echo "The next step judges these results."
 
     - name: Compare with the baseline, and bisect
       shell: bash
@@ -112,6 +115,7 @@ runs:
         [[ $GITHUB_RUN_NUMBER == 1 ]] || judge+=(--require-baseline)
 
         bisect=("--index=$INDEX" "--pytest-arg=--multirank-device=$DEVICE" ${TESTS:+--here})
+        [[ -n $TESTS ]] || bisect+=(--pytest-arg=--multirank-architectures=all)
         split words "$PYTEST_ARGS"
         for word in "${words[@]}"; do
           [[ $word != --multirank-*=* ]] || bisect+=("--pytest-arg=$word")

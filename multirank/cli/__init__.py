@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from multirank.cli import (
     audit,
@@ -17,6 +18,7 @@ from multirank.cli import (
     explain,
     export,
     new,
+    preflight,
     prove,
     reduce,
     report,
@@ -25,39 +27,32 @@ from multirank.cli import (
 )
 from multirank.errors import BadInput
 
-COMMANDS = {
-    "run": run,
-    "check": check,
-    "doctor": doctor,
-    "bugs": bugs,
-    "explain": explain,
-    "new": new,
-    "prove": prove,
-    "reduce": reduce,
-    "export": export,
-    "diff": diff,
-    "report": report,
-    "sweep": sweep,
-    "bisect": bisect,
-    "audit": audit,
-    "canary": canary,
+_BY_NEED = {
+    "If you train models": (check, preflight, explain, bugs),
+    "If you run the suite": (run, doctor, report, diff),
+    "If you track down a failure": (reduce, bisect, export),
+    "If you run CI": (audit, canary),
+    "If you add tests": (new, prove, sweep),
 }
+COMMANDS = {m.__name__.rpartition(".")[2]: m for group in _BY_NEED.values() for m in group}
 _PASS_ARGUMENTS_ON = ("sweep", "prove", "export", "reduce", "canary")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="multirank", description="Multi-rank PyTorch tests.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    as_written = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="multirank",
+        description="Finds the PyTorch training features that break in combination.",
+        epilog="\n\n".join(_listed(*group) for group in _BY_NEED.items()),
+        formatter_class=as_written,
+    )
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", help="one of those below; each has --help"
+    )
     for name, module in COMMANDS.items():
-        summary = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(
-            commands.add_parser(
-                name,
-                help=summary,
-                description=module.__doc__,
-                formatter_class=argparse.RawDescriptionHelpFormatter,
-            )
+            commands.add_parser(name, description=module.__doc__, formatter_class=as_written)
         )
     if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):
         return run.main(
@@ -82,3 +77,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("multirank: interrupted", file=sys.stderr)
         return 130
+
+
+def _listed(who: str, modules: Sequence[ModuleType]) -> str:
+    summaries = {name: m.__doc__ or "" for name, m in COMMANDS.items() if m in modules}
+    lines = (f"  {name:11}{text.splitlines()[0]}" for name, text in summaries.items())
+    return "\n".join([f"{who}:", *lines])

@@ -1,4 +1,4 @@
-"""Check that a run on a GPU runner used its GPUs, and skipped no more than is explained.
+"""Check that a GPU run used its GPUs, and skipped nothing without cause.
 
 A skip is explained if the stored results of the same release have it too, for want of a feature,
 or if the GPU has no float8. Too few GPUs explain nothing, as ranks can share them.

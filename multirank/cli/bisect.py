@@ -1,4 +1,4 @@
-"""Find the first release or nightly where a test's outcome changes, for a break or a fix.
+"""Find the release or nightly that broke a test, or fixed it.
 
 Both ends are checked first. A build that won't install, or fails some other way, is stepped over
 and reported. Other packages stay as they are installed here, unless --with says otherwise.
@@ -95,7 +95,7 @@ def _others(arguments: argparse.Namespace) -> list[str]:
         raise BadInput(f"--with names {arguments.package}, which is the package to vary")
     kept = {
         name: version
-        for name in (*installed.PACKAGES, "numpy", "setuptools")
+        for name in (*installed.PACKAGES, *installed.ALSO_RECORDED, "numpy", "setuptools")
         if name not in (*named, arguments.package) and (version := installed.version(name))
     }
     return [*given, *(f"{n}=={ranges.version_of(n, text).public}" for n, text in kept.items())]

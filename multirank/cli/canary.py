@@ -1,4 +1,4 @@
-"""Judge a night's run against the last accepted one, bisect what is new, and publish the matrix.
+"""Compare a night's run with the last accepted one, and bisect what is new.
 
 FOLDER is kept from night to night. It holds accepted.jsonl, which a run replaces only if nothing
 is worse, so a regression stays red until it is mended or accepted. It also gets the last nights'

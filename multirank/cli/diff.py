@@ -1,4 +1,4 @@
-"""Say what changed between two results files, with failures of one signature grouped.
+"""Say what changed between two results files.
 
 A test that used to run and is now skipped or missing is worse, and so is a run that is incomplete
 or ran nothing.

@@ -1,4 +1,4 @@
-"""Say what this machine can run, and why: versions, GPUs, backends, compiler, warm or cold.
+"""Say what this machine can run, and why.
 
 It starts real ranks to find out.
 Exit status: 0 if ranks run a collective, 1 if they cannot (or, with --nightly, if a package is

@@ -1,4 +1,4 @@
-"""Say which known bug the error in a job's log is, with its workaround and first fixed release.
+"""Name the known bug in a job's log, with its workaround and its fix.
 
 The log may be of any size and as it was printed, with many ranks in it. Needs no torch.
 Exit status: 0 if a known bug matches, 1 if none does or only possibly, 2 for bad input.

@@ -1,4 +1,4 @@
-"""Write one test as a folder that runs under plain torchrun, without multirank or pytest.
+"""Write one test as a script for plain torchrun.
 
 Exit status: 0 if it was written, 2 for bad input.
 """

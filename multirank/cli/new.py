@@ -1,4 +1,4 @@
-"""Write the skeleton of a test for a public report. It fails until it is filled in.
+"""Start a test for a public report. It fails until it is filled in.
 
 Exit status: 0 if it was written, 2 for bad input.
 """

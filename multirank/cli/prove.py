@@ -1,4 +1,4 @@
-"""Prove the tests of reports: sweep the releases, and write the ranges that the runs show.
+"""Run a report's test on many releases, and write down which have the bug.
 
 A test is refused if it never showed its bug, has no control that passes beside the bug, or fails
 some other way. A proven test's results join those in releases/, judged by the new ranges,

@@ -1,4 +1,4 @@
-"""Take ingredients away from a failing cell of the grid until those left are all needed.
+"""Find the fewest features that a failing combination of the grid needs.
 
 Exit status: 0 if it was reduced, 1 if the cell does not fail here, 2 for bad input.
 """

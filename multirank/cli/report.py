@@ -1,4 +1,4 @@
-"""Make the matrix of bugs and combinations by release, from results files.
+"""Make a page that shows results files side by side.
 
 The page is self-contained HTML; an output whose name ends in .md gets Markdown instead, and one
 that ends in .json gets each test's duration, as pytest-split reads them. The output is replaced

@@ -1,4 +1,4 @@
-"""Run a selection of tests on many release sets, and check the markers' ranges against them.
+"""Run tests on many releases, and check the known bugs' versions against them.
 
 Run it again after an interruption: sets that had finished are not repeated.
 Exit status: 0 if no set has a failure, 1 if one has or could not be run, 2 for bad input.

@@ -14,7 +14,12 @@ from multirank.corpus.entries import Entry
 def collect(pytest_args: Sequence[str] = ()) -> list[Entry]:
     with tempfile.TemporaryDirectory(prefix="multirank-bugs-") as folder:
         path = Path(folder, "catalogue.json")
-        options = ["--collect-only", f"--multirank-catalogue={path}", *pytest_args]
+        options = [
+            "--collect-only",
+            "--multirank-architectures=all",
+            f"--multirank-catalogue={path}",
+            *pytest_args,
+        ]
         suite_run.quietly("multirank.corpus.collecting", options)
         return catalogue.read(path)
 

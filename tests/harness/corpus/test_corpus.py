@@ -28,6 +28,11 @@ def test_the_stored_catalogue_is_current_and_says_enough_of_each_bug(catalogue):
     assert [entry.id for entry in catalogue if not all(way.needs for way in entry.ways)] == []
 
 
+def test_every_page_of_an_unreported_bug_has_its_entry(catalogue):
+    pages = {f"unreported/{page.stem}" for page in ROOT.glob("docs/unreported/*.md")}
+    assert pages == {entry.id for entry in catalogue if entry.id.startswith("unreported/")}
+
+
 def test_the_stored_runs_prove_every_report_as_its_markers_stand(catalogue):
     runs = {path.stem: file.read(path) for path in (ROOT / "releases").glob("*.jsonl")}
     ranges, shown = {entry.id: entry.marked for entry in catalogue}, set()
@@ -36,7 +41,7 @@ def test_the_stored_runs_prove_every_report_as_its_markers_stand(catalogue):
         assert (found.refusals, found.corrections) == ([], {}), f"run multirank prove {path}"
         assert all(when in ranges[bug] for bug, when in found.shown_on), f"prove {path} again"
         shown |= {bug for bug, _ in found.shown_on}
-    assert len(shown) >= 50
+    assert len(shown) >= 90
 
 
 @pytest.mark.slow

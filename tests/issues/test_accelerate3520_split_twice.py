@@ -1,0 +1,43 @@
+"""A loader that has a `DistributedSampler` silently loses data when accelerate prepares it.
+
+https://github.com/huggingface/accelerate/issues/3520
+
+Its share is split among the ranks again, so on two ranks half the samples are never seen.
+
+Workaround: leave the sampler out, or do not prepare that loader.
+"""
+
+import pytest
+import torch
+
+from fixtures import loaders
+
+BUG = pytest.mark.known_bug(
+    "huggingface/accelerate#3520",
+    when="accelerate>=1.8",
+    match="AssertionError: assert 8 == 16",
+    needs="ddp|fsdp1|fsdp2",
+    provided="if accelerate prepares a loader with a `DistributedSampler`",
+    upstream=("open", "2026-12-26"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+def train(sampled):
+    accelerator = loaders.accelerator()
+    sampler = torch.utils.data.DistributedSampler(range(16), shuffle=False) if sampled else None
+    loader = accelerator.prepare(loaders.numbers(16, sampler=sampler))
+    seen = len(set(loaders.order(accelerator.gather(batch) for batch in loader)))
+    assert seen == 16
+
+
+@pytest.mark.parametrize(
+    "sampled",
+    [
+        pytest.param(True, id="eager-sampler", marks=BUG),
+        pytest.param(False, id="eager"),
+    ],
+)
+def test_an_epoch(torchrun, sampled):
+    torchrun(train, sampled, nproc=2)

@@ -1,0 +1,60 @@
+"""Saving only the LoRA adapter of an FSDP2 model silently stores just the first rank's rows.
+
+https://github.com/huggingface/accelerate/issues/4206
+
+The adapter's tensors are never gathered. Trainer always saves a peft model in this way.
+
+Workaround: use `state_dict_type="SHARDED_STATE_DICT"`.
+"""
+
+import types
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from fixtures import available, loaders, models, shards
+from fixtures.plans import parallel
+
+BUG = pytest.mark.known_bug(
+    "huggingface/accelerate#4206",
+    when="accelerate>=1.8,<1.16",
+    match="AssertionError: assert 4 == 8",
+    needs="fsdp2 lora save",
+    provided="through accelerate",
+    upstream=("fixed", "2026-12-26", "a pull request"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+def train(adapter_only, folder):
+    loaders.accelerator()
+    kind = available.need("FullyShardedDataParallelPlugin", "accelerate.utils")
+    available.need_argument(kind, "fsdp_version")
+    plugin = kind(fsdp_version=2, state_dict_type="FULL_STATE_DICT")
+    config = available.need("LoraConfig", "peft")(r=8, target_modules=["q_proj"])
+    model = available.need("get_peft_model", "peft")(inner := models.llama(32, 32, 1), config)
+    parallel.fsdp2(model, units=models.blocks(inner))
+    # Without a GPU, a real Accelerator turns FSDP off.
+    rank = dist.get_rank()
+    job = types.SimpleNamespace(
+        num_processes=2, process_index=rank, is_main_process=rank == 0, is_fsdp2=True
+    )
+    save = available.need("save_fsdp_model", "accelerate.utils")
+    save(plugin, job, model, folder, adapter_only=adapter_only)
+    dist.barrier()
+    saved = torch.load(folder / "pytorch_model_fsdp.bin", weights_only=False)
+    (rows,) = (len(shards.local(value)) for name, value in saved.items() if "lora_A" in name)
+    assert rows == 8
+
+
+@pytest.mark.parametrize(
+    "adapter_only",
+    [
+        pytest.param(True, id="fsdp2-eager-lora-adapter", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-lora-whole"),
+    ],
+)
+def test_saving(torchrun, adapter_only, tmp_path):
+    torchrun(train, adapter_only, tmp_path, nproc=2)

@@ -1,0 +1,49 @@
+"""A pipeline fails in backward if a stage's result does not depend on its input.
+
+https://github.com/pytorch/pytorch/issues/152827
+
+The input gets no gradient, and the stage has nothing to send back.
+
+Workaround: add the input times zero.
+"""
+
+import pytest
+import torch
+
+from fixtures import models
+from fixtures.gaps import assert_matches_reference
+from fixtures.models import wiring
+from fixtures.plans import pipeline
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#152827",
+    when="torch>=2.7,<2.14",
+    match="has gradients None and is expecting to send gradients",
+    needs="pipeline",
+    provided="if a stage leaves an input unused",
+    upstream=("open", "2026-12-26"),
+    seen_on="cpu",
+)
+
+
+class Constant(wiring.Pair):
+    def forward(self, hidden):
+        return self.second(torch.tanh(self.first(torch.ones_like(hidden) + self.inner(hidden))))
+
+
+def train(used):
+    model = models.around(Constant((lambda hidden: 0 * hidden) if used else torch.zeros_like))
+    model.layers[0].weight.requires_grad_(False)  # it would get None, or else zeros
+    model.layers[0].register_forward_hook(lambda _, __, hidden: hidden.requires_grad_())
+    return pipeline.training(model).run()
+
+
+@pytest.mark.parametrize(
+    "used",
+    [
+        pytest.param(False, id="pipeline-gpipe-eager-unused", marks=BUG),
+        pytest.param(True, id="pipeline-gpipe-eager"),
+    ],
+)
+def test_a_stage_that_starts_afresh(torchrun, used):
+    assert_matches_reference(torchrun(train, used, nproc=2))

@@ -1,0 +1,58 @@
+"""Under FSDP2, a model that returns a dataclass silently does not train.
+
+https://github.com/pytorch/pytorch/issues/174692
+
+FSDP2 finds no tensor in the result, so its backward hooks never run and the shards get no
+gradient.
+
+Workaround: return a dict, or register the class as a pytree node.
+"""
+
+import dataclasses
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from fixtures import models
+from fixtures.batches import Batch
+from fixtures.plans import parallel
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#174692",
+    when="torch>=2.7,<2.14",
+    match="AssertionError: assert 0 == 2",
+    needs="fsdp2",
+    provided="if the model returns a dataclass",
+    upstream=("closed", "2026-12-26", "a pull request"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+@dataclasses.dataclass
+class Result:
+    logits: torch.Tensor
+
+
+def train(is_dataclass):
+    kind = Result if is_dataclass else dict
+    model = models.linears(32, 32, 32)
+    model.register_forward_hook(lambda _, __, logits: kind(logits=logits))
+    parallel.need_fully_shard()(model, mesh=parallel.mesh())
+    sharded = list(model.parameters())
+    result = model(Batch.make(32, 16, 0, 0, dist.get_rank(), 0).inputs)
+    (result["logits"] if kind is dict else result.logits).sum().backward()
+    with_a_gradient = sum(parameter.grad is not None for parameter in sharded)
+    assert with_a_gradient == 2
+
+
+@pytest.mark.parametrize(
+    "is_dataclass",
+    [
+        pytest.param(True, id="fsdp2-eager-dataclass", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-dict"),
+    ],
+)
+def test_the_kind_of_result(torchrun, is_dataclass):
+    torchrun(train, is_dataclass, nproc=torchrun.nproc)

@@ -1,0 +1,66 @@
+"""A pipeline cannot pass a tensor of integers from one stage to the next in training.
+
+https://github.com/pytorch/pytorch/issues/183024
+
+The receiving stage asks for a gradient for every input.
+
+Workaround: give the integers to the later stage as a keyword of `step`.
+"""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import multirank
+from fixtures.models import wiring
+from fixtures.plans import parallel, pipeline
+from multirank.compat import gloo
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#183024",
+    when="torch>=2.7,<2.14",
+    match="only Tensors of floating point dtype can require gradients",
+    needs="pipeline",
+    provided="if a stage passes integers on",
+    upstream=("closed", "2026-12-26"),
+    in_logs={"where": "pipelining"},
+    seen_on="cpu",
+)
+
+
+class Stage(wiring.Pair):
+    def forward(self, hidden, mask=None):
+        if mask is None:
+            return self.first(hidden), (hidden > 0).to(self.inner)
+        return self.second(hidden * mask)
+
+
+def train(dtype):
+    torch.manual_seed(0)
+    whole, mine = (Stage(dtype).to(multirank.device()) for _ in range(2))
+    mine.load_state_dict(whole.state_dict())
+    data, loss = torch.randn(4, 32, device=multirank.device()), nn.functional.mse_loss
+    loss(whole(*whole(data)), data).backward()
+    mine.register_forward_hook(differentiable)
+    schedule = pipeline.schedule(mine, parallel.mesh(), "ScheduleGPipe", 2, loss)
+    gloo.for_pipelines()
+    schedule.step(data) if dist.get_rank() == 0 else schedule.step(target=data)
+    name = ("first.weight", "second.weight")[dist.get_rank()]
+    torch.testing.assert_close(mine.get_parameter(name).grad, whole.get_parameter(name).grad)
+
+
+def differentiable(_, __, result):
+    for tensor in result if isinstance(result, tuple) else ():
+        tensor.requires_grad_(tensor.is_floating_point()) if tensor.is_leaf else None
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(torch.int64, id="pipeline-gpipe-eager-integers", marks=BUG),
+        pytest.param(torch.float32, id="pipeline-gpipe-eager"),
+    ],
+)
+def test_a_mask_between_stages(torchrun, dtype):
+    torchrun(train, dtype, nproc=2)

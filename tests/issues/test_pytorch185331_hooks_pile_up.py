@@ -1,0 +1,57 @@
+"""A gradient hook on the input of a pipeline's stage silently fires again in every later step.
+
+https://github.com/pytorch/pytorch/issues/185331
+
+The input is the stage's receive buffer itself, which lives on with its hooks.
+
+Workaround: clone the input, and put the hook on the clone.
+"""
+
+import pytest
+
+from fixtures import models
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import pipeline
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#185331",
+    when="torch>=2.7,<2.16",
+    match=r"AssertionError: assert 6 == 4",
+    needs="pipeline",
+    provided="with a hook on a stage's input",
+    upstream=("open", "2026-12-26"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+def train(cloned):
+    training, calls = pipeline.training(models.linears(32, 32, 32)), []
+
+    def hooked(_, inputs):
+        hidden = inputs[0].clone() if cloned else inputs[0]
+        if hidden.requires_grad:
+            hidden.register_hook(calls.append)
+        return hidden
+
+    training.model.register_forward_pre_hook(hooked)
+    training.step()
+    counts = []
+    for _ in range(2):
+        calls.clear()
+        training.step()
+        counts.append(len(calls))
+    in_step_two, in_step_three = counts
+    assert in_step_three == in_step_two
+    return training.run()
+
+
+@pytest.mark.parametrize(
+    "cloned",
+    [
+        pytest.param(False, id="pipeline-gpipe-eager", marks=BUG),
+        pytest.param(True, id="pipeline-gpipe-eager-cloned"),
+    ],
+)
+def test_a_hook_on_the_input(torchrun, cloned):
+    assert_matches_reference(torchrun(train, cloned, nproc=2))

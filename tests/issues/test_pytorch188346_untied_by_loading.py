@@ -1,0 +1,48 @@
+"""Loading a full state dict into a model on the meta device silently unties its tied weights.
+
+https://github.com/pytorch/pytorch/issues/188346
+
+`set_model_state_dict` loads with `assign=True` there, which makes a parameter for each name.
+
+Workaround: tie them again after loading, before you make the optimizer.
+"""
+
+import pytest
+
+from fixtures import available, models
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import meta, parallel
+from fixtures.reference import Reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#188346",
+    when="torch>=2.7",
+    match="AssertionError: assert 2 == 1",
+    needs="ddp meta tied",
+    upstream=("closed", "2026-12-26"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+def train(on_meta):
+    whole = models.transformer(32, 32, 1, tied=True)
+    model = meta.Start(whole).empty if on_meta else models.transformer(32, 32, 1, tied=True, seed=1)
+    available.need_argument(kind := available.need("StateDictOptions"), "broadcast_from_rank0")
+    options = kind(full_state_dict=True)
+    available.need("set_model_state_dict")(model, whole.state_dict(), options=options)
+    weights = len({id(model.lm_head.weight), id(model.model.embed_tokens.weight)})
+    assert weights == 1
+    return Training(parallel.ddp(model), Reference(whole), sharded=False).run()
+
+
+@pytest.mark.parametrize(
+    "on_meta",
+    [
+        pytest.param(True, id="ddp-eager-tied-meta", marks=BUG),
+        pytest.param(False, id="ddp-eager-tied"),
+    ],
+)
+def test_loading_tied_weights(torchrun, on_meta):
+    assert_matches_reference(torchrun(train, on_meta, nproc=torchrun.nproc))

@@ -1,0 +1,53 @@
+"""A pipeline silently counts the forward pass that finds its shapes into batch norm's statistics.
+
+https://github.com/pytorch/pytorch/issues/188558
+
+Each stage first runs on zeros, in training mode, and its buffers are not put back.
+
+Workaround: give `PipelineStage` both `input_args` and `output_args`.
+"""
+
+import pytest
+from torch import nn
+
+from fixtures import models
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import parallel, pipeline
+from fixtures.plans.loops import Loop
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#188558",
+    when="torch>=2.7,<2.14",
+    match=r"AssertionError: assert 7 == 6",
+    needs="pipeline",
+    provided="with batch norm",
+    upstream=("closed", "2026-12-26", "a pull request"),
+    in_logs=[],
+    seen_on="cpu",
+)
+
+
+def train(staged):
+    norm = nn.BatchNorm1d(32)
+    model = models.around(norm)
+    if staged:
+        training = pipeline.training(model)
+    else:
+        training = Training.of(model, parallel.ddp, loop=Loop(micro_batches=2))
+    run = training.run()
+    if any(norm is module for module in training.model.modules()):
+        counted, micro_batches = int(norm.num_batches_tracked), 2 * run.steps
+        assert counted == micro_batches
+    return run
+
+
+@pytest.mark.parametrize(
+    "staged",
+    [
+        pytest.param(True, id="pipeline-gpipe-eager", marks=BUG),
+        pytest.param(False, id="ddp-eager"),
+    ],
+)
+def test_running_statistics(torchrun, staged):
+    assert_matches_reference(torchrun(train, staged, nproc=2))

@@ -1,0 +1,41 @@
+"""By default, Trainer silently gives more weight to the tokens of a rank that has fewer of them.
+
+https://github.com/huggingface/transformers/issues/39395
+
+Each rank divides its loss by its own number of labels, and DDP then averages the ranks.
+
+Workaround: set `average_tokens_across_devices=True`.
+"""
+
+import pytest
+
+from fixtures import models, trainer
+from fixtures.gaps import assert_matches_reference
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#39395",
+    when="transformers>=4.53,<5.27",
+    mismatch={"step": 1, "kind": "gradient", "size": (0.01, 0.6), "factor": (0.9, 1.1)},
+    needs="ddp trainer",
+    provided="with unequal numbers of labels",
+    upstream=("fixed", "2026-12-26", "a pull request"),
+    seen_on="cpu",
+)
+
+
+def train(asked, folder):
+    counting = trainer.counting_all_ranks()
+    return trainer.run(
+        trainer.unwrapped(models.llama(32, 32, 1)), folder, **counting if asked else {}
+    )
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        pytest.param(False, id="ddp-eager-trainer-default", marks=BUG),
+        pytest.param(True, id="ddp-eager-trainer-counted"),
+    ],
+)
+def test_unequal_labels(torchrun, asked, tmp_path):
+    assert_matches_reference(torchrun(train, asked, tmp_path, nproc=torchrun.nproc))

@@ -1,0 +1,51 @@
+"""Trainer silently makes an epoch's last step too small, if it has fewer micro-batches than the
+others.
+
+https://github.com/huggingface/transformers/issues/39659, also huggingface/transformers#38837
+
+For a model that averages its own loss, it still divides by the full number.
+
+Workaround: make the number of batches a multiple of `gradient_accumulation_steps`.
+"""
+
+import pytest
+from torch import nn
+
+from fixtures import batches, models, trainer
+from fixtures.gaps import assert_matches_reference
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#39659",
+    when="transformers>=4.53,<5.27",
+    mismatch={"step": 3, "kind": "gradient", "factor": (0.499, 0.501)},
+    needs="trainer accumulate",
+    provided="with a model that averages its own loss",
+    upstream=("fixed", "2026-12-26", "a pull request"),
+    seen_on="cpu",
+)
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.vocab = models.linears(32, 32, 32), 32
+
+    def forward(self, input_ids, labels=None):
+        logits = self.inner(input_ids)
+        return logits if labels is None else {"loss": batches.cross_entropy(logits, labels)}
+
+
+def train(short, folder):
+    epoch = trainer.Epoch(short=short, prompt=0, shifted=False)
+    return trainer.run(trainer.unwrapped(Averaging()), folder, epoch)
+
+
+@pytest.mark.parametrize(
+    "short",
+    [
+        pytest.param(True, id="ddp-eager-trainer-short", marks=BUG),
+        pytest.param(False, id="ddp-eager-trainer-full"),
+    ],
+)
+def test_the_last_step(torchrun, short, tmp_path):
+    assert_matches_reference(torchrun(train, short, tmp_path, nproc=torchrun.nproc))

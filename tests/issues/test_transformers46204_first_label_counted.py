@@ -1,0 +1,39 @@
+"""Trainer silently makes a causal model's loss and gradients too small.
+
+https://github.com/huggingface/transformers/issues/46204
+
+It divides by a count that includes each sequence's first label, which is never predicted.
+
+Workaround: set the first label of each sequence to -100.
+"""
+
+import pytest
+
+from fixtures import models, trainer
+from fixtures.gaps import assert_matches_reference
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#46204",
+    when="transformers>=4.53,<5.27",
+    mismatch={"step": 1, "kind": "gradient", "factor": (0.968, 0.9695)},
+    needs="trainer",
+    provided="if a sequence's first label counts",
+    upstream=("fixed", "2026-12-26", "a pull request"),
+    seen_on="cpu",
+)
+
+
+def train(prompt, folder):
+    training, epoch = trainer.unwrapped(models.llama(32, 32, 1)), trainer.Epoch(prompt=prompt)
+    return trainer.run(training, folder, epoch, **trainer.counting_all_ranks())
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        pytest.param(0, id="ddp-eager-trainer-unmasked", marks=BUG),
+        pytest.param(1, id="ddp-eager-trainer-masked"),
+    ],
+)
+def test_the_first_label(torchrun, prompt, tmp_path):
+    assert_matches_reference(torchrun(train, prompt, tmp_path, nproc=torchrun.nproc))

@@ -1,0 +1,50 @@
+"""Trainer silently multiplies the gradients of a classifier by its micro-batches and ranks.
+
+https://github.com/huggingface/transformers/issues/47688
+
+The model's forward takes `**kwargs`, so Trainer leaves the dividing to it, and the head drops the
+count.
+
+Workaround: set `model.accepts_loss_kwargs = False` before you make the Trainer.
+"""
+
+import dataclasses
+
+import pytest
+
+import multirank
+from fixtures import available, models, trainer
+from fixtures.gaps import assert_matches_reference
+
+BUG = pytest.mark.known_bug(
+    "huggingface/transformers#47688",
+    when="transformers>=5.27",
+    mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
+    needs="trainer",
+    provided="with a classification head",
+    upstream=("open", "2026-12-26"),
+    seen_on="cpu",
+)
+
+
+def train(told, folder):
+    config = models.llama(32, 32, 1).config
+    config.num_labels, config.classifier_dropout = 32, 0.0
+    model = available.need("LlamaForTokenClassification", "transformers")(config)
+    model.vocab = 32
+    if told:
+        model.accepts_loss_kwargs = False
+    epoch = dataclasses.replace(trainer.EQUAL, shifted=False)
+    training = trainer.unwrapped(model.to(multirank.device()))
+    return trainer.run(training, folder, epoch, **trainer.counting_all_ranks())
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        pytest.param(False, id="ddp-eager-trainer", marks=BUG),
+        pytest.param(True, id="ddp-eager-trainer-told"),
+    ],
+)
+def test_a_classifier(torchrun, told, tmp_path):
+    assert_matches_reference(torchrun(train, told, tmp_path, nproc=torchrun.nproc))

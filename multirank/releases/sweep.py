@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from multirank import folders
-from multirank.releases import trial
+from multirank.releases import sources, trial
 from multirank.releases.environments import Store
 from multirank.releases.sets import ReleaseSet
 from multirank.releases.trial import NoResults
@@ -29,7 +28,7 @@ class Sweep:
     """Whether a selection leaves the earlier results of other tests in place."""
 
     def __post_init__(self) -> None:
-        self._sources = _digest_of_sources(Path.cwd() if self.here else folders.suite())
+        self._sources = sources.digest(self.pytest_args, self.here)
 
     def results_of(self, release: ReleaseSet) -> Path:
         return self.out / f"{release.name}.jsonl"
@@ -112,24 +111,9 @@ def _compact(record: Record, seed: int) -> Record:
 
 
 def _alike(first: Run, second: Run) -> bool:
-    def key(run: Run) -> object:
-        versions = {k: v for k, v in run.setting.versions.items() if k != "multirank"}
-        return versions, run.setting.device
-
-    return key(first) == key(second)
-
-
-def _digest_of_sources(root: Path) -> str:
-    """Results of tests that have changed since are no longer a place to resume from."""
-    digest = hashlib.sha256()
-    for path in sorted(_sources(root)):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _sources(folder: Path) -> list[Path]:
-    if (folder / "pyvenv.cfg").exists():
-        return []
-    below = (p for p in folder.iterdir() if p.is_dir() and not p.is_symlink())
-    inner = [path for p in below if not p.name.startswith(".") for path in _sources(p)]
-    return [*folder.glob("*.py"), *inner]
+    """Older files record fewer packages."""
+    ones, others = first.setting.versions, second.setting.versions
+    in_both = (ones.keys() & others.keys()) - {"multirank"}
+    return first.setting.device == second.setting.device and all(
+        ones[name] == others[name] for name in in_both
+    )

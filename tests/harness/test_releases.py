@@ -8,7 +8,7 @@ from support import nightly, record, run_of
 
 from multirank import cli, folders
 from multirank.errors import BadInput
-from multirank.releases import bisection, candidates, environments, evidence, sets, sweep
+from multirank.releases import bisection, candidates, environments, evidence, sets, sources, sweep
 from multirank.releases.bisection import Behaviour
 from multirank.results import file
 
@@ -143,3 +143,18 @@ def test_the_results_in_the_repository_are_of_their_sets_and_show_no_failure():
         assert run.complete
         assert f"torch=={run.setting.versions['torch']}" in release.install
         assert [r.id for r in run.records.values() if r.has_failed] == []
+
+
+def test_only_an_edit_that_can_change_a_verdict_restarts_a_sweep(tmp_path, monkeypatch):
+    def digest_with(name, source):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(source)
+        return sources.digest(["tests/test_a.py", "-k", "longer than a file name " * 20], False)
+
+    monkeypatch.setattr(folders, "suite", lambda: tmp_path)
+    first = digest_with("tests/test_a.py", "bug(when='torch>=2')")
+    assert first == digest_with("tests/test_a.py", "'Prose.'\nbug(when='torch>=2', about='x') # y")
+    assert first == digest_with("tests/test_b.py", "not_selected()")
+    assert first == digest_with("multirank/cli/report.py", "reads_results()")
+    second = digest_with("tests/test_a.py", "bug(when='torch>=3')")
+    assert len({first, second, digest_with("fixtures/models.py", "trains()")}) == 3

@@ -100,10 +100,30 @@ def for_float8() -> Any:
 def for_pipelines() -> None:
     """NCCL makes one request of a batch of messages, and gloo one of each. Older schedules keep
     only the last, so that the others are dropped (pytorch/pytorch#132644)."""
+    for_greetings()
     schedules = sys.modules.get("torch.distributed.pipelining.schedules")
     if schedules and _is_gloo_on_cpu() and schedules._batch_p2p([]) is None:
         active.note("one request for a batch of messages")
         dist.batch_isend_irecv = functools.partial(_as_one_request, dist.batch_isend_irecv)
+
+
+@functools.cache
+def for_greetings() -> None:
+    """Stages open their connections with a message that nobody reads. Some releases send more
+    bytes than the neighbour expects, and gloo aborts."""
+    stages = sys.modules.get("torch.distributed.pipelining.stage")
+    name = "_get_init_p2p_neighbors_ops"
+    if stages and _is_gloo_on_cpu() and (greet := getattr(stages.PipelineStage, name, None)):
+        setattr(stages.PipelineStage, name, functools.partialmethod(_in_one_dtype, greet))
+
+
+def _in_one_dtype(stage: Any, greet: Any, *args: Any, **kwargs: Any) -> Any:
+    messages = greet(stage, *args, **kwargs)
+    if len({message.tensor.dtype for message in messages}) > 1:
+        active.note("a greeting of the expected size")
+        for message in messages:
+            message.tensor = message.tensor.float()
+    return messages
 
 
 def _as_one_request(send_and_receive: Any, operations: Any) -> list[Any]:

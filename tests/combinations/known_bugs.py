@@ -158,6 +158,7 @@ RULES = (
     ),
     rule(bugs.WEIGHTS_ONLY_LOAD, GATHERED, "resume reshard"),
     # Of three rounds of two micro-batches, the first counts a quarter and the second a half.
+    rule(bugs.LAST_STEP_DROPPED, "trainer"),
     rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
     rule(
         "pytorch/pytorch#155205",

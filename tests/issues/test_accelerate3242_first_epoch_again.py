@@ -14,7 +14,7 @@ from fixtures import loaders
 
 BUG = pytest.mark.known_bug(
     "huggingface/accelerate#3242",
-    when="accelerate>=1.8",
+    when="accelerate>=0.31",
     match="AssertionError: assert 0 == 1",
     needs="resume",
     provided="with accelerate's `load_state` and a shuffled loader",

@@ -14,7 +14,7 @@ from fixtures import loaders
 
 BUG = pytest.mark.known_bug(
     "huggingface/accelerate#3520",
-    when="accelerate>=1.8",
+    when="accelerate>=0.31",
     match="AssertionError: assert 8 == 16",
     needs="ddp|fsdp1|fsdp2",
     provided="if accelerate prepares a loader with a `DistributedSampler`",

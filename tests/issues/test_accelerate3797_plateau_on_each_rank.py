@@ -14,7 +14,7 @@ from fixtures import loaders, models
 
 BUG = pytest.mark.known_bug(
     "huggingface/accelerate#3797",
-    when="accelerate>=1.8",
+    when="accelerate>=0.31",
     match=r"AssertionError: assert 0\.125 == 1",
     needs="ddp|fsdp1|fsdp2",
     provided="if accelerate prepares a `ReduceLROnPlateau`",

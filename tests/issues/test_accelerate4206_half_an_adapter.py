@@ -7,6 +7,7 @@ The adapter's tensors are never gathered. Trainer always saves a peft model in t
 Workaround: use `state_dict_type="SHARDED_STATE_DICT"`.
 """
 
+import inspect
 import types
 
 import pytest
@@ -32,6 +33,8 @@ def train(adapter_only, folder):
     loaders.accelerator()
     kind = available.need("FullyShardedDataParallelPlugin", "accelerate.utils")
     available.need_argument(kind, "fsdp_version")
+    if "FSDP2 only supports SHARDED_STATE_DICT" in inspect.getsource(kind):
+        pytest.skip("this accelerate refuses a full state dict under FSDP2")
     plugin = kind(fsdp_version=2, state_dict_type="FULL_STATE_DICT")
     config = available.need("LoraConfig", "peft")(r=8, target_modules=["q_proj"])
     model = available.need("get_peft_model", "peft")(inner := models.llama(32, 32, 1), config)

@@ -14,7 +14,7 @@ from fixtures import loaders
 
 BUG = pytest.mark.known_bug(
     "huggingface/accelerate#4233",
-    when="accelerate>=1.8",
+    when="accelerate>=0.31",
     match="AssertionError: assert 0 == 1",
     needs="resume",
     provided="with accelerate's `skip_first_batches`",

@@ -13,7 +13,7 @@ from fixtures import loaders
 
 BUG = pytest.mark.known_bug(
     "huggingface/accelerate#4235",
-    when="accelerate>=1.8,<1.16",
+    when="accelerate>=0.31,<1.16",
     match="AssertionError: assert 12 == 10",
     needs="resume",
     provided="with accelerate's `skip_first_batches` and metrics",

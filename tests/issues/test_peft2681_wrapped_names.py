@@ -16,7 +16,7 @@ from fixtures.plans import parallel
 
 BUG = pytest.mark.known_bug(
     "huggingface/peft#2681",
-    when="peft>=0.16,<0.22",
+    when="peft>=0.15,<0.18",
     match=r"KeyError: .(\w+\.)*modules_to_save\.default\.weight",
     needs="fsdp1 lora save",
     provided="with `modules_to_save`",

@@ -22,7 +22,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "huggingface/peft#2977",
-    when="peft>=0.16,<0.22",
+    when="peft>=0.11,<0.19",
     match="you can only change requires_grad flags of leaf variables",
     needs="fsdp1 lora",
     provided="if you disable the adapters inside forward",

@@ -16,7 +16,7 @@ from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/peft#301",
-    when="transformers>=4.53",
+    when="transformers>=4.46",
     match="Expected to mark a variable ready only once",
     needs="ddp trainer lora recompute",
     provided="with reentrant checkpoints",

@@ -18,7 +18,7 @@ from fixtures.plans import pipeline
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#127071",
-    when="torch>=2.7",
+    when="torch>=2.6",
     match="KeyError: '(betas|lr|params)'",
     needs="pipeline resume",
     upstream=("closed", "2026-12-26", "a pull request, which adds the workaround"),

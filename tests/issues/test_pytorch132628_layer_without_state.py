@@ -17,7 +17,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#132628",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.3,<2.10",
     match=r"KeyError: 'layers\.1\.second\.weight'",
     where="_split_optim_state_dict",
     needs="resume",

@@ -16,7 +16,7 @@ from fixtures.plans import pipeline
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#132644",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.6,<2.8",
     match=r"(?s)timed out.*pipelining/schedules\.py",
     device="cpu",
     needs="pipeline 1f1b",

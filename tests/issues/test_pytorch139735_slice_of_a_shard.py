@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#139735",
-    when="torch>=2.7",
+    when="torch>=2.5",
     match="AssertionError: assert 0 == 64",
     needs="fsdp2|tp meta",
     provided="if you initialise rows of a weight",

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#140900",
-    when="torch>=2.7",
+    when="torch>=2.3",
     match="param 'initial_lr' is not specified in param_groups",
     needs="resume",
     provided="if you make the scheduler after loading",

@@ -17,12 +17,17 @@ from fixtures.plans import pipeline
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#152827",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.6,<2.12",
     match="has gradients None and is expecting to send gradients",
     needs="pipeline",
     provided="if a stage leaves an input unused",
     upstream=("open", "2026-12-26"),
     seen_on="cpu",
+)
+WHILE_INFERRING_SHAPES = BUG(
+    when="torch>=2.12,<2.13",
+    match="Tensors.* appears to not have been used in the graph",
+    where="pipelining",
 )
 
 
@@ -41,7 +46,7 @@ def train(used):
 @pytest.mark.parametrize(
     "used",
     [
-        pytest.param(False, id="pipeline-gpipe-eager-unused", marks=BUG),
+        pytest.param(False, id="pipeline-gpipe-eager-unused", marks=[BUG, WHILE_INFERRING_SHAPES]),
         pytest.param(True, id="pipeline-gpipe-eager"),
     ],
 )

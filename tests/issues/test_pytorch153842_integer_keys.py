@@ -20,7 +20,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#153842",
-    when="torch>=2.7",
+    when="torch>=2.4",
     match=r"duplicated flatten key \S+milestones",
     needs="resume",
     provided="with `MultiStepLR`",
@@ -30,7 +30,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(milestones, folder):
-    available.need_argument(dcp.load, "checkpoint_id")
+    available.need_argument(available.need("load", dcp.__name__), "checkpoint_id")
     training = Training.of(models.linears(32, 32, 32), parallel.fsdp2)
     schedulers = torch.optim.lr_scheduler
     kind = partial(schedulers.MultiStepLR, milestones=[25]) if milestones else schedulers.ConstantLR

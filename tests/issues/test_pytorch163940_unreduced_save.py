@@ -18,7 +18,7 @@ from fixtures.plans import parallel
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#163940",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.5,<2.10",
     match="AssertionError: assert 1 == 2",
     needs="tp save",
     provided="with a partial sum in the state",

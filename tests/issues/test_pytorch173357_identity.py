@@ -17,7 +17,7 @@ from fixtures.plans import parallel
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#173357",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.5,<2.11",
     match=r"aten(::|\.)eye\.m_out",
     needs="fsdp2|tp meta",
     provided="with `nn.init.eye_`",

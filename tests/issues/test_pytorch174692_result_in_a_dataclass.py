@@ -20,7 +20,7 @@ from fixtures.plans import parallel
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#174692",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.4,<2.12",
     match="AssertionError: assert 0 == 2",
     needs="fsdp2",
     provided="if the model returns a dataclass",
@@ -28,6 +28,7 @@ BUG = pytest.mark.known_bug(
     in_logs=[],
     seen_on="cpu",
 )
+CRASH = BUG(when="torch>=2.3,<2.4", match="'Result' object has no attribute 'requires_grad'")
 
 
 @dataclasses.dataclass
@@ -50,7 +51,7 @@ def train(is_dataclass):
 @pytest.mark.parametrize(
     "is_dataclass",
     [
-        pytest.param(True, id="fsdp2-eager-dataclass", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-dataclass", marks=[BUG, CRASH]),
         pytest.param(False, id="fsdp2-eager-dict"),
     ],
 )

@@ -19,7 +19,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#174829",
-    when="torch>=2.7",
+    when="torch>=2.3",
     match="storage of size 0|data is not allocated yet",
     needs="fsdp2",
     provided="with a loss on a tensor that a block keeps",

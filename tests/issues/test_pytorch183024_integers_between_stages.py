@@ -19,7 +19,7 @@ from multirank.compat import gloo
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#183024",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.6,<2.12",
     match="only Tensors of floating point dtype can require gradients",
     needs="pipeline",
     provided="if a stage passes integers on",
@@ -27,6 +27,7 @@ BUG = pytest.mark.known_bug(
     in_logs={"where": "pipelining"},
     seen_on="cpu",
 )
+IN_BACKWARD = BUG(when="torch>=2.12,<2.13", match=r"\[1\] for chunk 0 has gradients None")
 
 
 class Stage(wiring.Pair):
@@ -58,7 +59,7 @@ def differentiable(_, __, result):
 @pytest.mark.parametrize(
     "dtype",
     [
-        pytest.param(torch.int64, id="pipeline-gpipe-eager-integers", marks=BUG),
+        pytest.param(torch.int64, id="pipeline-gpipe-eager-integers", marks=[BUG, IN_BACKWARD]),
         pytest.param(torch.float32, id="pipeline-gpipe-eager"),
     ],
 )

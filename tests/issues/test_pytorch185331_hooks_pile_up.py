@@ -15,7 +15,7 @@ from fixtures.plans import pipeline
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#185331",
-    when="torch>=2.7,<2.16",
+    when="torch>=2.6,<2.15",
     match=r"AssertionError: assert 6 == 4",
     needs="pipeline",
     provided="with a hook on a stage's input",

@@ -7,7 +7,10 @@ https://github.com/pytorch/pytorch/issues/188346
 Workaround: tie them again after loading, before you make the optimizer.
 """
 
+from functools import partial
+
 import pytest
+import torch
 
 from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
@@ -17,7 +20,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#188346",
-    when="torch>=2.7",
+    when="torch>=2.5",
     match="AssertionError: assert 2 == 1",
     needs="ddp meta tied",
     upstream=("closed", "2026-12-26"),
@@ -26,12 +29,20 @@ BUG = pytest.mark.known_bug(
 )
 
 
+def need_loading_onto_meta(load):
+    probe = torch.nn.Linear(1, 1, device="meta")
+    load(probe, torch.nn.Linear(1, 1).state_dict())
+    if probe.weight.is_meta:
+        pytest.skip("this torch cannot load a state dict into a model on the meta device")
+
+
 def train(on_meta):
     whole = models.transformer(32, 32, 1, tied=True)
     model = meta.Start(whole).empty if on_meta else models.transformer(32, 32, 1, tied=True, seed=1)
     available.need_argument(kind := available.need("StateDictOptions"), "broadcast_from_rank0")
-    options = kind(full_state_dict=True)
-    available.need("set_model_state_dict")(model, whole.state_dict(), options=options)
+    load = partial(available.need("set_model_state_dict"), options=kind(full_state_dict=True))
+    need_loading_onto_meta(load)
+    load(model, whole.state_dict())
     weights = len({id(model.lm_head.weight), id(model.model.embed_tokens.weight)})
     assert weights == 1
     return Training(parallel.ddp(model), Reference(whole), sharded=False).run()

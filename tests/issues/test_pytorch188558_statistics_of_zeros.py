@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "pytorch/pytorch#188558",
-    when="torch>=2.7,<2.14",
+    when="torch>=2.6,<2.14",
     match=r"AssertionError: assert 7 == 6",
     needs="pipeline",
     provided="with batch norm",

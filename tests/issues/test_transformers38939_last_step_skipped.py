@@ -15,7 +15,7 @@ from fixtures import available, models, trainer
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#38939",
-    when="transformers>=4.53,<5.27",
+    when="transformers>=4.53,<4.57",
     match="AssertionError: assert 2 == 3",
     needs="trainer accumulate resume",
     upstream=("closed", "2026-12-26"),

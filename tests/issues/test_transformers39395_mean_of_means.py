@@ -14,7 +14,7 @@ from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#39395",
-    when="transformers>=4.53,<5.27",
+    when="transformers>=4.46,<4.57",
     mismatch={"step": 1, "kind": "gradient", "size": (0.01, 0.6), "factor": (0.9, 1.1)},
     needs="ddp trainer",
     provided="with unequal numbers of labels",
@@ -25,9 +25,8 @@ BUG = pytest.mark.known_bug(
 
 def train(asked, folder):
     counting = trainer.counting_all_ranks()
-    return trainer.run(
-        trainer.unwrapped(models.llama(32, 32, 1)), folder, **counting if asked else {}
-    )
+    training, epoch = trainer.unwrapped(models.llama(32, 32, 1)), trainer.Epoch(short=False)
+    return trainer.run(training, folder, epoch, **counting if asked else {})
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ Workaround: make the number of batches a multiple of `gradient_accumulation_step
 import pytest
 from torch import nn
 
-from fixtures import batches, models, trainer
+from fixtures import batches, bugs, models, trainer
 from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#39659",
-    when="transformers>=4.53,<5.27",
+    when="transformers>=4.53,<4.57",
     mismatch={"step": 3, "kind": "gradient", "factor": (0.499, 0.501)},
     needs="trainer accumulate",
     provided="with a model that averages its own loss",
@@ -35,17 +35,18 @@ class Averaging(nn.Module):
         return logits if labels is None else {"loss": batches.cross_entropy(logits, labels)}
 
 
-def train(short, folder):
-    epoch = trainer.Epoch(short=short, prompt=0, shifted=False)
+def train(accumulated, short, folder):
+    epoch = trainer.Epoch(accumulated, short, prompt=0, shifted=False)
     return trainer.run(trainer.unwrapped(Averaging()), folder, epoch)
 
 
 @pytest.mark.parametrize(
-    "short",
+    ("accumulated", "short"),
     [
-        pytest.param(True, id="ddp-eager-trainer-short", marks=BUG),
-        pytest.param(False, id="ddp-eager-trainer-full"),
+        pytest.param(2, True, id="ddp-eager-trainer-short", marks=[BUG, bugs.LAST_STEP_DROPPED]),
+        pytest.param(2, False, id="ddp-eager-trainer-full", marks=bugs.UNDIVIDED_LOSS),
+        pytest.param(1, False, id="ddp-eager-trainer-single"),
     ],
 )
-def test_the_last_step(torchrun, short, tmp_path):
-    assert_matches_reference(torchrun(train, short, tmp_path, nproc=torchrun.nproc))
+def test_the_last_step(torchrun, accumulated, short, tmp_path):
+    assert_matches_reference(torchrun(train, accumulated, short, tmp_path, nproc=torchrun.nproc))

@@ -14,7 +14,7 @@ from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#46204",
-    when="transformers>=4.53,<5.27",
+    when="transformers>=4.46,<5.27",
     mismatch={"step": 1, "kind": "gradient", "factor": (0.968, 0.9695)},
     needs="trainer",
     provided="if a sequence's first label counts",
@@ -24,7 +24,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(prompt, folder):
-    training, epoch = trainer.unwrapped(models.llama(32, 32, 1)), trainer.Epoch(prompt=prompt)
+    training = trainer.unwrapped(models.llama(32, 32, 1))
+    epoch = trainer.Epoch(short=False, prompt=prompt)
     return trainer.run(training, folder, epoch, **trainer.counting_all_ranks())
 
 

@@ -13,12 +13,12 @@ import dataclasses
 import pytest
 
 import multirank
-from fixtures import available, models, trainer
+from fixtures import available, bugs, models, trainer
 from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#47688",
-    when="transformers>=5.27",
+    when="transformers>=4.57",
     mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
     needs="trainer",
     provided="with a classification head",
@@ -27,24 +27,25 @@ BUG = pytest.mark.known_bug(
 )
 
 
-def train(told, folder):
+def train(told, accumulated, folder):
     config = models.llama(32, 32, 1).config
     config.num_labels, config.classifier_dropout = 32, 0.0
     model = available.need("LlamaForTokenClassification", "transformers")(config)
     model.vocab = 32
     if told:
         model.accepts_loss_kwargs = False
-    epoch = dataclasses.replace(trainer.EQUAL, shifted=False)
+    epoch = dataclasses.replace(trainer.EQUAL, accumulated=accumulated, shifted=False)
     training = trainer.unwrapped(model.to(multirank.device()))
     return trainer.run(training, folder, epoch, **trainer.counting_all_ranks())
 
 
 @pytest.mark.parametrize(
-    "told",
+    ("told", "accumulated"),
     [
-        pytest.param(False, id="ddp-eager-trainer", marks=BUG),
-        pytest.param(True, id="ddp-eager-trainer-told"),
+        pytest.param(False, 2, id="ddp-eager-trainer", marks=[BUG, bugs.UNDIVIDED_LOSS]),
+        pytest.param(True, 2, id="ddp-eager-trainer-told", marks=bugs.UNDIVIDED_LOSS),
+        pytest.param(True, 1, id="ddp-eager-trainer-told-single"),
     ],
 )
-def test_a_classifier(torchrun, told, tmp_path):
-    assert_matches_reference(torchrun(train, told, tmp_path, nproc=torchrun.nproc))
+def test_a_classifier(torchrun, told, accumulated, tmp_path):
+    assert_matches_reference(torchrun(train, told, accumulated, tmp_path, nproc=torchrun.nproc))

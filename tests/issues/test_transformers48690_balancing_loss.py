@@ -19,7 +19,7 @@ from fixtures.models import pretrained
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#48690",
-    when="transformers>=4.53",
+    when="transformers>=4.46",
     mismatch={
         "step": 1,
         "kind": "gradient",

@@ -254,6 +254,7 @@ RULES = (
         "\n\nWorkaround: keep the parameters in fp32.",
         needs="fsdp2|tp bf16 adamw8bit|adamw4bit|adamwfp8 compile step",
         upstream=("unreported", "2026-12-26"),
+        in_logs={"sure": False},  # ao#3314 has these words too
     ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),

@@ -22,12 +22,14 @@ BUG = pytest.mark.known_bug(
     needs="pipeline",
     provided="if a stage leaves an input unused",
     upstream=("open", "2026-12-26"),
+    in_logs={"sure": False},  # pytorch#183024 has these words too
     seen_on="cpu",
 )
 WHILE_INFERRING_SHAPES = BUG(
     when="torch>=2.12,<2.13",
     match="Tensors.* appears to not have been used in the graph",
     where="pipelining",
+    in_logs={},
 )
 
 

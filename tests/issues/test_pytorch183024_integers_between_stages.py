@@ -27,7 +27,9 @@ BUG = pytest.mark.known_bug(
     in_logs={"where": "pipelining"},
     seen_on="cpu",
 )
-IN_BACKWARD = BUG(when="torch>=2.12,<2.13", match=r"\[1\] for chunk 0 has gradients None")
+IN_BACKWARD = BUG(
+    when="torch>=2.12,<2.13", match=r"\[1\] for chunk 0 has gradients None", in_logs={"sure": False}
+)
 
 
 class Stage(wiring.Pair):

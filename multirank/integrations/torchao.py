@@ -17,6 +17,12 @@ def is_float8(module: nn.Module) -> bool:
     return is_ours(module) and isinstance(module, nn.Linear) and hasattr(module, "config")
 
 
+def is_gathered_in_float8(weight: object) -> bool:
+    """FSDP2 quantizes such a weight as it is stored, without casting it to `param_dtype` first."""
+    weight = getattr(weight, "_local_tensor", weight)
+    return is_ours(weight) and "Float8" in type(weight).__name__
+
+
 def unconverted_experts(named_modules: Iterable[tuple[str, nn.Module]]) -> Iterator[str]:
     """Experts are stacked into one weight of three dimensions, which is no linear layer's.
 

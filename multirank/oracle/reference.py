@@ -16,6 +16,7 @@ import torch
 from torch import nn
 from torch.utils import checkpoint
 
+from multirank.integrations import torchao
 from multirank.oracle import layouts
 from multirank.oracle.layouts import Held, Tensors
 
@@ -36,15 +37,20 @@ class Reference:
             state.update(values.get(module, {}))
 
     @contextlib.contextmanager
-    def holding(self, weights: Tensors, dtype: torch.dtype | None = None) -> Iterator[Tensors]:
+    def holding(
+        self, weights: Tensors, dtypes: Mapping[str, torch.dtype] | None = None
+    ) -> Iterator[Tensors]:
         """Makes `self.model` the reference, and yields its parameters.
 
-        They have `dtype`, or else the one that each is computed in.
+        They have their `dtypes`, or else the one in which their wrapper hands them on.
         """
         states = {id(module): _copied(state) for module, state in self._states}
         parameters = {}
         for held in self.held:
-            value = weights[held.name].to(held.device, dtype or held.computed, copy=True)
+            is_uncast = torchao.is_gathered_in_float8(held.parameter)
+            usual = held.parameter.dtype if is_uncast else held.computed
+            dtype = (dtypes or {}).get(held.name, usual)
+            value = weights[held.name].to(held.device, dtype, copy=True)
             parameters[held.name] = nn.Parameter(value, held.trainable)
             for module, attribute in held.places:
                 if id(module) in states:

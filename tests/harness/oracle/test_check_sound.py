@@ -71,6 +71,13 @@ def test_no_seed_raises_a_false_alarm(on_cpu, words, seed):
     check(on_cpu, words, seed)
 
 
+def test_a_float8_gather_is_replayed_from_the_master_weights(on_cpu):
+    """By way of bf16, some weights would round to another float8 number, which is all noise."""
+    checked = check(on_cpu, "fsdp2 float8 gather masters mixed")
+    gaps = {row.kind: row.gap for row in checked.compared}
+    assert gaps["output"] == gaps["gradient"] == 0
+
+
 def test_a_pass_says_what_it_left_out(on_cpu, monkeypatch):
     monkeypatch.setenv("STEPS", "2")
     checked = on_cpu.check(main, "tp dropout")

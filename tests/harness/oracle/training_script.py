@@ -75,7 +75,7 @@ def build(words, seed):
         model = Model(words)
     if "frozen" in words:
         model.blocks[0].requires_grad_(False)
-    if "bf16" in words or "float8" in words:
+    if "bf16" in words or ("float8" in words and "masters" not in words):
         model.bfloat16()
     if "float8" in words:
         from torchao.float8 import Float8LinearConfig, convert_to_float8_training

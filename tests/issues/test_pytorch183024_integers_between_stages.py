@@ -28,7 +28,9 @@ BUG = pytest.mark.known_bug(
     seen_on="cpu",
 )
 IN_BACKWARD = BUG(
-    when="torch>=2.12,<2.13", match=r"\[1\] for chunk 0 has gradients None", in_logs={"sure": False}
+    when="torch>=2.12,<2.13",
+    match=r"\[1\] for chunk 0 has gradients None",
+    in_logs={"where": "pipelining", "sure": False},  # pytorch#152827 has these words too
 )
 
 

@@ -25,13 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where each set's results go (default: %(default)s)",
     )
     shared.add_sweep_options(parser)
+    parser.add_argument(
+        "--thin",
+        action="store_true",
+        help="on a set that is `between` others, run the reports and the tests where those differ",
+    )
     parser.add_argument("passed_on", nargs="*", metavar="-- PYTEST_ARG")
 
 
 def main(arguments: argparse.Namespace) -> int:
     every = sets.read(shared.sets_file(arguments))
     chosen, out = shared.chosen_sets(arguments, every), shared.output_folder(arguments.out)
-    sweep = Sweep(out, Store(arguments.disk), arguments.passed_on, arguments.here, arguments.again)
+    store, selection = Store(arguments.disk), arguments.passed_on
+    sweep = Sweep(out, store, selection, arguments.here, arguments.again, thin=arguments.thin)
     runs, all_ran = sweep.run_all(chosen)
     failed = [(name, r) for name, run in runs.items() for r in run.records.values() if r.has_failed]
     for name, record in failed:

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from multirank import folders
 from multirank.errors import BadInput
 
-_KEYS = ("install", "only", "python")
+_KEYS = ("install", "only", "python", "between")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class ReleaseSet:
     only: str | None = None
     """A `-k` expression, for a set that exists to pin one bound."""
     python: str | None = None
+    between: tuple[str, ...] = ()
+    """The names of the sets whose results say which tests are worth running on this one."""
 
 
 def default_file() -> Path:
@@ -67,4 +69,8 @@ def _one(path: Path, section: configparser.SectionProxy) -> ReleaseSet:
     if not install:
         raise BadInput(f"{where}: `install` names no package")
     only = " ".join(section.get("only", "").split()) or None  # it may run over several lines
-    return ReleaseSet(section.name, install, only, section.get("python"))
+    between = tuple(section.get("between", "").split())
+    others = set(section.parser.sections()) - {section.name}
+    if between and not (len(set(between)) > 1 and set(between) <= others):
+        raise BadInput(f"{where}: `between` must name two or more other sets of this file")
+    return ReleaseSet(section.name, install, only, section.get("python"), between)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from multirank.releases import sources, trial
+from multirank.releases import neighbours, sources, trial
 from multirank.releases.environments import Store
 from multirank.releases.sets import ReleaseSet
 from multirank.releases.trial import NoResults
@@ -26,6 +26,8 @@ class Sweep:
     again: bool = False
     keep_others: bool = True
     """Whether a selection leaves the earlier results of other tests in place."""
+    thin: bool = False
+    """Whether a set that is `between` others leaves out the tests on which they agree."""
 
     def __post_init__(self) -> None:
         self._sources = sources.digest(self.pytest_args, self.here)
@@ -36,6 +38,8 @@ class Sweep:
     def run_all(self, releases: Sequence[ReleaseSet]) -> tuple[dict[str, Run], bool]:
         """Each set's results, and whether every set could be run. Prints a line for each."""
         runs, all_ran = {}, True
+        if self.thin:
+            releases = neighbours.in_order(releases, self.out)
         for number, release in enumerate(releases, start=1):
             trial.progress(
                 f"[{number}/{len(releases)}] {release.name}: {' '.join(release.install)}"
@@ -61,12 +65,14 @@ class Sweep:
         """The set's results, and whether they were there already. Raises UvFailed or NoResults."""
         path = self.results_of(release)
         earlier = file.read(path) if path.exists() else None
-        asked = repr((release, list(self.pytest_args), self._sources))
+        settled = neighbours.settled(release, self.out) if self.thin else []
+        arguments = [*self.pytest_args, *(f"--deselect={test}" for test in settled)]
+        asked = repr((release, arguments, self._sources))
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()[:16]
         if earlier and earlier.complete and earlier.setting.sweep == fingerprint and not self.again:
             return earlier, True
         with self.store.environment(release.install, release.python) as environment:
-            run = trial.run(environment, _narrowed(self.pytest_args, release.only), here=self.here)
+            run = trial.run(environment, _narrowed(arguments, release.only), here=self.here)
         run.setting.sweep = fingerprint
         run.records = {name: _compact(r, run.setting.seed) for name, r in run.records.items()}
         is_part = self.keep_others and (self.pytest_args or not run.complete)

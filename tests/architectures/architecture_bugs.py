@@ -48,6 +48,12 @@ TIED = of_a_plan(
     "\n\nWorkaround: save the model with a separate output weight.",
     "a model with tied embeddings",
 )
+BIAS = of_a_plan(
+    "plan-renamed-bias",
+    "The first forward pass silently renames the bias of a row-wise layer, or drops it from the "
+    "state dict.",
+    "a model with biases",
+)
 TP, EXPERTS, FLOAT8 = "tp-eager", "tp-experts-eager", "fsdp2-float8-eager"
 
 # Model types, recipes, and the marker.
@@ -60,11 +66,32 @@ BUGS = (
         ),
     ),
     (
-        "qwen3 qwen3_moe",
+        "exaone4 gemma3 gemma3_text qwen3 qwen3_moe qwen3_next",
         TP,
-        unreduced("Qwen3")(
-            when="transformers>=4.53,<4.54",
+        unreduced("Qwen3, Gemma 3 or EXAONE 4")(
+            when="transformers>=4.51,<5",
             mismatch=GRADIENT | {"tensor": r".*\.[qk]_norm\.weight"},
+        ),
+    ),
+    # All heads share the rotary part of the key, and the error spreads to every layer below it.
+    (
+        "longcat_flash",
+        TP,
+        unreduced("LongCat-Flash")(
+            when="transformers>=4.57,<5",
+            mismatch=GRADIENT | {"tensor": r"model\.embed_tokens\.weight", "size": (0.001, 0.02)},
+        ),
+    ),
+    (
+        "minimax",
+        TP,
+        of_a_plan(
+            "plan-trained-buffers",
+            "Loading a model with a plan silently turns its saved buffers into trained parameters.",
+            "a model that saves buffers, such as MiniMax",
+        )(
+            when="transformers>=4.57,<5",
+            mismatch=GRADIENT | {"tensor": r".*_decay", "problem": "unexpected"},
         ),
     ),
     (
@@ -75,7 +102,7 @@ BUGS = (
             "Gemma 3n silently computes another function, as each rank sparsifies its own shard."
             "\n\nWorkaround: leave the MLPs of the sparse layers out of the plan.",
             "Gemma 3n",
-        )(when="transformers>=5.27", mismatch={"step": 1, "kind": "loss"}),
+        )(when="transformers>=4.57", mismatch={"step": 1, "kind": "loss"}),
     ),
     (
         "hrm_text",
@@ -118,10 +145,30 @@ BUGS = (
         ),
     ),
     (
+        "doge",
+        TP,
+        misfit("Doge")(
+            when="transformers>=4.57,<5",
+            match=r"aten\.mul\.Tensor:? got mixed torch\.Tensor and DTensor",
+            where="modeling_doge",
+            in_logs=(),
+        ),
+    ),
+    (
+        "deepseek_v2",
+        TP,
+        misfit("DeepSeek-V2")(
+            when="transformers>=4.57,<5",
+            match=r"The size of tensor a \(\d+\) must match the size of tensor b",
+            where="modeling_deepseek_v2",
+            in_logs=(),
+        ),
+    ),
+    (
         "qwen2_moe",
         TP,
         misfit("Qwen2-MoE")(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.51,<5",
             match=r"shape '\[.*\]' is invalid for input of size",
             where="modeling_qwen2_moe",
             in_logs=(),
@@ -131,7 +178,7 @@ BUGS = (
         "starcoder2",
         TP,
         misfit("StarCoder2")(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.51,<4.57",
             match="a and b must have same reduction dim",
             where="modeling_starcoder2",
             in_logs=(),
@@ -141,7 +188,7 @@ BUGS = (
         "deepseek_v3 dots1",
         TP,
         HOOKS(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.53,<4.57",
             match="'tuple' object has no attribute 'to_local'",
             where="^_prepare_output_fn$",
         ),
@@ -150,7 +197,7 @@ BUGS = (
         "aria_text",
         TP,
         HOOKS(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.53,<4.57",
             match="missing 1 required positional argument: 'tokens_per_expert'",
             in_logs=(),
         ),
@@ -159,7 +206,7 @@ BUGS = (
         "minimax",
         TP,
         HOOKS(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.53,<4.57",
             match="IndexError: tuple index out of range",
             where="^_prepare_input_fn$",
             in_logs=(),
@@ -169,7 +216,7 @@ BUGS = (
         "cohere cohere2 gemma gemma2 gemma3 gemma3_text smollm3",
         TP,
         TIED(
-            when="transformers>=4.53,<4.54",
+            when="transformers>=4.53,<4.57",
             match=r"aten\.mm\.default:? got mixed torch\.Tensor and DTensor",
             in_logs=(),
         ),
@@ -177,13 +224,31 @@ BUGS = (
     (
         "gpt_neox phi",
         TP,
-        of_a_plan(
-            "plan-renamed-bias",
-            "The first forward pass silently renames the bias of a row-wise layer to `_bias`.",
-            "a model with biases",
-        )(
-            when="transformers>=4.53,<4.54",
+        BIAS(
+            when="transformers>=4.51,<4.57",
             mismatch=GRADIENT | {"tensor": r".*\._bias", "problem": "unexpected"},
+        ),
+    ),
+    (
+        "gpt_neox phi starcoder2",
+        TP,
+        BIAS(
+            when="transformers>=4.57,<5",
+            mismatch=GRADIENT | {"tensor": r".*\.(dense|o_proj)\.bias", "problem": "missing"},
+        ),
+    ),
+    (
+        "gemma3_text",
+        "ddp-eager",
+        bugs.bug(
+            "huggingface/transformers#48162",
+            when="transformers>=5.5,<5.27",
+            mismatch=GRADIENT | {"tensor": r"model\.embed_tokens\.weight", "size": (0.05, 0.2)},
+            about="Under DDP, some ranks silently get Gemma 3's two rotary buffers swapped, as "
+            "each makes them in the order of a set.\n\nWorkaround: set `PYTHONHASHSEED=0`.",
+            needs="ddp",
+            provided="with a model that has two kinds of attention, such as Gemma 3",
+            upstream=("fixed", "2026-12-29", "a pull request"),
         ),
     ),
     (
@@ -191,7 +256,7 @@ BUGS = (
         FLOAT8,
         bugs.bug(
             "unreported/float8-stacked-experts",
-            when="transformers>=5.27",
+            when="transformers>=5.5",
             mismatch={
                 "kind": "feature",
                 "tensor": "the experts in .* were not converted to float8",

@@ -161,6 +161,17 @@ RULES = (
     rule(bugs.LAST_STEP_DROPPED, "trainer"),
     rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
     rule(
+        "pytorch/pytorch#162822",
+        *(PIPELINE, "evaluate"),
+        when="torch>=2.11,<2.12",
+        match="has gradients None and is expecting to send gradients to stage",
+        about="A pipeline cannot train if its schedule's first call was `eval`."
+        "\n\nWorkaround: take a training step first.",
+        needs="pipeline",
+        provided="if it evaluates before it trains",
+        upstream=("fixed", "2026-12-29", "the fix leaves this error"),
+    ),
+    rule(
         "pytorch/pytorch#155205",
         *("fsdp2-experts", COMPILED_MODEL),
         when="torch>=2.7,<2.8",
@@ -193,7 +204,7 @@ RULES = (
     rule(bugs.EMPTY_GATHER, GATHERED, "fewrows"),
     rule(bugs.TWO_BASES_ON_EVEN, FSDP2, "compile-step", "real"),
     rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven ragged fewrows", "real"),
-    rule(bugs.TENSOR_RATE, LOW_BIT, "resume"),
+    rule(bugs.TENSOR_RATE, f"{LOW_BIT} sr", CHECKPOINTED),
     rule(
         "unreported/from-local-keyword",
         *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),

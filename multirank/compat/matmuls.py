@@ -1,0 +1,41 @@
+"""bf16 matmuls as a GPU does them: summed in fp32, and rounded once.
+
+A CPU without bf16 instructions has only a plain loop for them, tens of times slower than fp32.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+import multirank
+from multirank.compat import active
+
+
+@functools.cache
+def through_fp32() -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    can_go_between = "with_keyset" in inspect.signature(library.impl).parameters
+    if multirank.device().type == "cpu" and can_go_between:
+        untraced = torch.compiler.disable(_widened)  # or dynamo would take it up after a break
+        for packet in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm):
+            for operator in (packet.default, packet.out):
+                kernel = functools.partial(untraced, operator, packet.default)
+                library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+    return library  # the cache keeps it, and with it the registration
+
+
+def _widened(operator: Any, returning: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    """Operands of mixed dtypes go to the real kernel, whose refusal is how some bugs show."""
+    keys = keys.remove(torch._C.DispatchKey.BackendSelect)
+    out = kwargs.get("out")
+    tensors = args if out is None else (*args, out)
+    if not all(tensor.dtype == torch.bfloat16 and tensor.is_cpu for tensor in tensors):
+        return operator.redispatch(keys, *args, **kwargs)
+    active.note("bf16 matmuls through fp32")
+    scalars = {name: value for name, value in kwargs.items() if name != "out"}
+    product = returning.redispatch(keys, *(tensor.float() for tensor in args), **scalars)
+    return product.bfloat16() if out is None else out.resize_(product.shape).copy_(product)

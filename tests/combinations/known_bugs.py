@@ -17,6 +17,7 @@ from fixtures.grid.cells import (
     LOW_BIT,
     PIPELINE,
     TP,
+    all_but,
 )
 from fixtures.grid.rules import rule
 
@@ -72,6 +73,7 @@ SPLIT_IN_FLOAT8 = bugs.bug(
     upstream=("open", "2026-12-26"),
 )
 AS_REPORTED = {"when": "torchao>=0.9,<0.13", "match": r"RuntimeError: val\b"}
+IN_OLDER_WORDS = {"when": "torchao>=0.7,<0.9", "match": r"attempting to run aten\.mul\.Tensor"}
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -87,7 +89,36 @@ RULES = (
         *(TP, BY_BLOCK, "real"),
         mismatch=GRADIENT | {"tensor": EMBEDDING, "problem": "missing", "count": 1},
     ),
-    rule(bugs.NARROW_TP_REDUCTION, "fsdp2-tp", f"mixed {FLOAT8_MIXED}", "real threads64"),
+    # Under `nosync`, the gradients have been accumulated in fp32 by the time they are summed.
+    rule(
+        bugs.NARROW_TP_REDUCTION,
+        *("fsdp2-tp", f"mixed {FLOAT8_MIXED}", "real threads64", all_but("nosync")),
+    ),
+    # A tied embedding's gradient is added to the head's, which is sharded as it should be.
+    rule(
+        "pytorch/pytorch#136237",
+        *("fsdp2-tp", all_but("tied"), "real threads64"),
+        when="torch>=2.5,<2.6",
+        mismatch=GRADIENT | {"tensor": EMBEDDING, "size": (1, 1.5), "factor": (-0.1, 0.5)},
+        about="Under FSDP2 with TP, a sharded embedding silently gets the gradient of other rows: "
+        "FSDP2 takes the whole gradient for this rank's shard.",
+        needs="fsdp2 tp",
+        provided="with a sharded embedding",
+        upstream=("fixed", "2026-12-29", "a pull request"),
+    ),
+    rule(bugs.SCALE_OVER_REPLICAS, "fsdp2-hsdp", GATHERED),
+    rule(
+        "unreported/compiled-fsdp1-names",
+        *("fsdp1", "compile-whole", CHECKPOINTED),
+        when="torch>=2.5,<2.7",
+        match=r"(?s)loading state_dict for OptimizedModule.*Missing key.*_orig_mod\.",
+        where="^set_state_dict$",
+        about="`set_state_dict` cannot load a checkpoint into a compiled FSDP1 model."
+        "\n\nWorkaround: load it before compiling.",
+        needs="fsdp1 compile whole resume",
+        upstream=("unreported", "2026-12-29"),
+        in_logs={"sure": False},
+    ),
     rule(bugs.SHARDED_BF16_STATE, f"{FSDP2} {TP}", IN_BF16, LOW_BIT, "real threads64"),
     # In a simulated job, only these shards are large enough to be quantized.
     rule(bugs.SHARDED_BF16_STATE, "tp tp-sp", IN_BF16, LOW_BIT, "first512 last512"),
@@ -184,6 +215,7 @@ RULES = (
     ),
     rule(SPLIT_IN_FLOAT8, "float8", "compile-whole", "llama", "trainer"),
     rule(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "lora", "trainer"),
+    rule(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "llama", "trainer", **IN_OLDER_WORDS),
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "own tied", "reshard"),
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "lora", "reshard", **AS_REPORTED),
     rule(
@@ -202,13 +234,13 @@ RULES = (
     rule(bugs.UNPADDED_GATHER, GATHERED, "ragged"),
     rule(bugs.REFUSED_GATHER, GATHERED, "ragged fewrows"),
     rule(bugs.EMPTY_GATHER, GATHERED, "fewrows"),
-    rule(bugs.TWO_BASES_ON_EVEN, FSDP2, "compile-step", "real"),
+    rule(bugs.TWO_BASES_ON_EVEN, FSDP2, "compile-step"),
     rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven ragged fewrows", "real"),
     rule(bugs.TENSOR_RATE, f"{LOW_BIT} sr", CHECKPOINTED),
     rule(
         "unreported/from-local-keyword",
         *(f"{FSDP2} {TP}", f"{LOW_BIT} sr", "compile-step"),
-        when="torch>=2.6,<2.12",
+        when="torch>=2.5,<2.12",
         match=r"TensorVariable\(\) is not a constant",
         where="^handle_from_local$",
         about="Compiling the step of one of torchao's optimizers fails on DTensor parameters."
@@ -229,7 +261,7 @@ RULES = (
     rule(
         "unreported/strided-shard-padding",
         *("fsdp2-tp", "ragged fewrows", "meta fullstate"),
-        when="torch>=2.16",
+        when="torch>=2.11",
         match="^AssertionError",
         where="^_shard_tensor$",
         about="Under FSDP2 with TP, whole weights cannot be loaded into a layer whose rows the "

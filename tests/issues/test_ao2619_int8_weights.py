@@ -23,6 +23,18 @@ BUG = pytest.mark.known_bug(
     upstream=("feature request", "2026-12-26", "it asks for an operator that the weights lack"),
     in_logs={"where": "parallel/distributed", "hints": False},
 )
+ANY_SUBCLASS = pytest.mark.known_bug(
+    "pytorch/pytorch#111348",
+    when="torch>=2.4,<2.5",
+    match="Modules with uninitialized parameters can't be used",
+    where="parallel/distributed",
+    seen_on="cpu",
+    about="DDP refuses weights of a tensor subclass, as it takes them for uninitialized.",
+    needs="ddp",
+    provided="with weights of a tensor subclass, such as torchao's int8",
+    upstream=("closed", "2026-12-29"),
+    in_logs={"sure": False},
+)
 
 
 def train(int8):
@@ -40,7 +52,7 @@ def train(int8):
 @pytest.mark.parametrize(
     "int8",
     [
-        pytest.param(True, id="ddp-eager-int8", marks=BUG),
+        pytest.param(True, id="ddp-eager-int8", marks=[BUG, ANY_SUBCLASS]),
         pytest.param(False, id="ddp-eager"),
     ],
 )

@@ -10,12 +10,14 @@ Workaround: keep the parameters in fp32.
 import pytest
 import torch
 
+import multirank
 from fixtures import bugs, models, resuming, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.plans.precisions import BF16, FP32
 from fixtures.training import Training
+from multirank.oracle import reference
 
 BUG = bugs.LOADED_STATE_DTYPE
 STATE = bugs.SHARDED_BF16_STATE
@@ -30,7 +32,21 @@ def load(model, optimizer, folder):
     resuming.load(model, optimizer, folder)
 
 
+def need_an_eager_step(dtype):
+    """The reference's is not compiled, and the oldest torchao can step bf16 only when it is."""
+    weight = torch.nn.Parameter(torch.ones(64, 64, dtype=dtype, device=multirank.device()))
+    weight.grad = torch.ones_like(weight)
+    try:
+        with reference.eager():
+            ADAMW_8BIT.build([weight]).step()
+    except RuntimeError as error:
+        if "expected dtype float for `end`" not in str(error):
+            raise
+        pytest.skip("this torchao cannot step bf16 weights without compiling")
+
+
 def train(precision, folder):
+    need_an_eager_step(precision.stored)
     rows = widths.for_each_rank(64)
     training = Training.of(
         models.linears(256, rows), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
@@ -43,7 +59,7 @@ def train(precision, folder):
     "precision",
     [
         pytest.param(BF16, id="fsdp2-bf16-eager-adamw8bit", marks=[BUG, STATE]),
-        pytest.param(FP32, id="fsdp2-fp32-eager-adamw8bit"),
+        pytest.param(FP32, id="fsdp2-fp32-eager-adamw8bit", marks=bugs.UNSAVED_STATE),
     ],
 )
 def test_resuming(torchrun, precision, tmp_path):

@@ -17,16 +17,7 @@ from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.training import Training
 
 BUG = bugs.TENSOR_RATE
-SAVING = pytest.mark.known_bug(
-    "pytorch/ao#1189",
-    when="torchao>=0.4,<0.7",
-    match=r"OptimState8bit dispatch: .* unimplemented .*aten\.(is_pinned|detach)",
-    seen_on="cpu",
-    about="The state of a low-bit optimizer cannot be saved with `torch.distributed.checkpoint`."
-    "\n\nWorkaround: use `torch.save`.",
-    needs="adamw8bit|adamw4bit|adamwfp8 save",
-    upstream=("fixed", "2026-12-26"),
-)
+SAVING = bugs.UNSAVED_STATE
 
 
 def train(optimizer, folder):

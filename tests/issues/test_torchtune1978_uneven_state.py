@@ -18,7 +18,7 @@ from fixtures.training import Training
 
 BUG = pytest.mark.known_bug(
     "meta-pytorch/torchtune#1978",
-    when="torchao>=0.6,<0.7",
+    when="torchao>=0.5,<0.7",
     match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
     seen_on="cpu",
     needs="fsdp2 adamw8bit|adamw4bit|adamwfp8 uneven",
@@ -28,7 +28,8 @@ BUG = pytest.mark.known_bug(
 
 
 def train(rows):
-    return Training.of(models.linears(256, rows), parallel.fsdp2, optimizer=ADAMW_8BIT).run()
+    # The oldest torchao quantizes a state only if it is made of blocks of 2,048.
+    return Training.of(models.linears(2048, rows), parallel.fsdp2, optimizer=ADAMW_8BIT).run()
 
 
 @pytest.mark.parametrize(

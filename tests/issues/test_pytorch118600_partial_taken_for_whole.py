@@ -1,0 +1,56 @@
+"""A graph break inside a tensor-parallel layer silently drops the other ranks' part of a gradient.
+
+https://github.com/pytorch/pytorch/issues/118600
+
+The layer's input leaves the graph as a replicated DTensor, so AOTAutograd expects a replicated
+gradient for it. The one that comes is a partial sum, and nothing adds it up.
+
+Workaround: remove the graph break.
+"""
+
+import pytest
+
+from fixtures import models
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import tensor_parallel
+from fixtures.reference import Reference
+from fixtures.training import Training
+
+BUG = pytest.mark.known_bug(
+    "pytorch/pytorch#118600",
+    when="torch>=2.3,<2.4",
+    mismatch={
+        "step": 1,
+        "kind": "gradient",
+        "tensor": r"model\.embed_tokens\.weight",
+        "factor": (0.6, 0.7),
+    },
+    seen_on="cpu",
+    needs="tp compile break",
+    upstream=("fixed", "2026-12-29"),
+)
+
+
+def train(backend, graph_break):
+    model = models.transformer(128, 128, layers=1, graph_break=graph_break)
+    reference = Reference(model)
+    tensor_parallel.apply(model)
+    # Ends the embedding's collective here: a pending one would meet pytorch/pytorch#191113.
+    model.model.embed_tokens.register_forward_hook(lambda _, __, hidden: hidden.clone())
+    models.compile_blocks(model, backend)
+    return Training(model, reference, split=Split(), compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    ("backend", "graph_break"),
+    [
+        pytest.param("aot_eager", True, id="tp-compile-aot", marks=BUG),
+        pytest.param("aot_eager", False, id="tp-compile-aot-nobreak"),
+        pytest.param("eager", True, id="tp-compile-dynamo"),
+    ],
+)
+def test_gradient_across_a_break(torchrun, backend, graph_break):
+    assert_matches_reference(
+        torchrun(train, backend, graph_break, nproc=2)
+    )  # the factor is for two

@@ -74,6 +74,34 @@ SPLIT_IN_FLOAT8 = bugs.bug(
 )
 AS_REPORTED = {"when": "torchao>=0.9,<0.13", "match": r"RuntimeError: val\b"}
 IN_OLDER_WORDS = {"when": "torchao>=0.7,<0.9", "match": r"attempting to run aten\.mul\.Tensor"}
+EVALUATED_FIRST = (
+    bugs.bug(
+        "pytorch/pytorch#162822",
+        about="A pipeline cannot train if its schedule's first call was `eval`."
+        "\n\nWorkaround: take a training step first.",
+        needs="pipeline",
+        provided="if it evaluates before it trains",
+        upstream=("fixed", "2026-12-29"),
+        in_logs={
+            "match": "has gradients None and is expecting|KeyError: 0",
+            "where": "pipelining",
+            "sure": False,
+            "hints": False,
+        },
+    ),
+    *(PIPELINE, "evaluate"),
+)
+STALE_STEP = bugs.bug(
+    "unreported/precomputed-scale-guard",
+    when="torch>=2.7,<2.16",
+    where="_aot_autograd/runtime_wrappers",
+    about="A compiled optimizer step fails the second time, once float8 scales are precomputed."
+    "\n\nWorkaround: leave the step uncompiled.",
+    needs="fsdp2 float8 gather compile step",
+    provided="with precomputed scales",
+    upstream=("unreported", "2026-12-27"),
+    in_logs=(),
+)
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -192,16 +220,10 @@ RULES = (
     rule(bugs.LAST_STEP_DROPPED, "trainer"),
     rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
     rule(
-        "pytorch/pytorch#162822",
-        *(PIPELINE, "evaluate"),
-        when="torch>=2.11,<2.12",
-        match="has gradients None and is expecting to send gradients to stage",
-        about="A pipeline cannot train if its schedule's first call was `eval`."
-        "\n\nWorkaround: take a training step first.",
-        needs="pipeline",
-        provided="if it evaluates before it trains",
-        upstream=("fixed", "2026-12-29", "the fix leaves this error"),
+        *EVALUATED_FIRST, when="torch>=2.9,<2.10", match="^KeyError: 0", where="^get_bwd_recv_ops$"
     ),
+    # Its fix left the buffers that receive a stage's input without gradients.
+    rule(*EVALUATED_FIRST, when="torch>=2.10,<2.12", match="has gradients None and is expecting"),
     rule(
         "pytorch/pytorch#155205",
         *("fsdp2-experts", COMPILED_MODEL),
@@ -219,17 +241,12 @@ RULES = (
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "own tied", "reshard"),
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "lora", "reshard", **AS_REPORTED),
     rule(
-        "unreported/precomputed-scale-guard",
-        *("float8-mixed-precomputed", "adamw adamw-foreach", "compile-step", "real"),
-        when="torch>=2.7,<2.16",
+        *(STALE_STEP, "float8-mixed-precomputed", "adamw adamw-foreach", "compile-step", "real"),
         match=r"too many values to unpack \(expected \d\d|The size of tensor a .* must match",
-        where="_aot_autograd/runtime_wrappers",
-        about="A compiled optimizer step fails the second time, once float8 scales are precomputed."
-        "\n\nWorkaround: leave the step uncompiled.",
-        needs="fsdp2 float8 gather compile step",
-        provided="with precomputed scales",
-        upstream=("unreported", "2026-12-27"),
-        in_logs=(),
+    ),
+    rule(
+        *(STALE_STEP, "float8-mixed-precomputed", "muon", "compile-step", "real"),
+        match=r"output with shape \[\] doesn't match the broadcast shape",
     ),
     rule(bugs.UNPADDED_GATHER, GATHERED, "ragged"),
     rule(bugs.REFUSED_GATHER, GATHERED, "ragged fewrows"),

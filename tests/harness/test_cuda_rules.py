@@ -74,3 +74,21 @@ def test_the_gradient_of_a_norm_loses_nothing_over_many_tokens(warm):
         return norm.bias.grad.tolist()
 
     assert warm(body, nproc=1) == [[1024] * 4]
+
+
+def test_a_bf16_matmul_is_rounded_once_and_still_refuses_mixed_dtypes(warm):
+    def body():
+        import torch
+
+        from multirank.compat import active, matmuls
+
+        matmuls.through_fp32()
+        a, b, bias = (torch.randn(size).bfloat16() for size in ((8, 512), (512, 4), (4,)))
+        exact = torch.addmm(bias.float(), a.float(), b.float(), alpha=2).bfloat16()
+        into = torch.empty(0, dtype=torch.bfloat16)
+        torch.addmm(bias, a, b, alpha=2, out=into)
+        with pytest.raises(RuntimeError, match="dtype"):
+            a @ b.float()
+        return into.equal(exact), torch.addmm(bias, a, b, alpha=2).equal(exact), active.NAMES
+
+    assert warm(body, nproc=1) == [(True, True, {"bf16 matmuls through fp32"})]

@@ -83,6 +83,26 @@ def test_sweep_keeps_results_proposes_a_range_and_resumes(index, tmp_path, monke
     assert file.read(tmp_path / "project/sweep/n6.jsonl").setting.versions["torchao"] == nightly(6)
 
 
+def test_a_thin_sweep_runs_what_differs_around_a_set(index, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("UV_INDEX", index)
+    (tmp_path / "project" / "test_it.py").write_text(
+        "import pytest, torchao\n"
+        "@pytest.mark.parametrize('calls', [0, 1])\n"
+        "def test_it(calls): [torchao.work() for _ in range(calls)]\n"
+    )
+    (tmp_path / "sets.ini").write_text(
+        f"[n5]\ninstall = torchao=={nightly(5)}\nbetween = n2 n6\n"
+        + "".join(f"[n{day}]\ninstall = torchao=={nightly(day)}\n" for day in (2, 6))
+    )
+    command = ["sweep", "--here", "--thin", f"--sets={tmp_path / 'sets.ini'}"]
+    assert cli.main([*command, "--set=n5"]) == 2
+    assert "add --set n2" in capsys.readouterr().err
+    assert cli.main(command) == 1
+    ran = {day: list(file.read(tmp_path / f"project/sweep/n{day}.jsonl").records) for day in (2, 5)}
+    assert ran[5] == ["test_it.py::test_it[1]"]
+    assert len(ran[2]) == 2
+
+
 def test_the_environment_used_longest_ago_makes_room(tmp_path, monkeypatch):
     def install(store, path, python, arguments):
         path.mkdir()
@@ -125,6 +145,7 @@ def test_the_range_that_agrees(seen, expected):
         ("install = torch", "not a file of release sets"),
         ("[a]\ninstal = torch", "'instal' is not one of"),
         ("[a]\ninstall = torch --index-url x", "'--index-url' is not a requirement"),
+        ("[a]\ninstall = torch\nbetween = a b", "two or more other sets"),
         ("[../a]\ninstall = torch", "becomes a file's"),
     ],
 )

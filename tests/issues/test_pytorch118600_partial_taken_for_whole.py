@@ -51,6 +51,5 @@ def train(backend, graph_break):
     ],
 )
 def test_gradient_across_a_break(torchrun, backend, graph_break):
-    assert_matches_reference(
-        torchrun(train, backend, graph_break, nproc=2)
-    )  # the factor is for two
+    runs = torchrun(train, backend, graph_break, nproc=2)  # the signature is for two
+    assert_matches_reference(runs)

@@ -276,9 +276,21 @@ RULES = (
         upstream=("closed", "2026-12-26", "a pull request"),
     ),
     rule(
+        "pytorch/pytorch#163843",
+        *("fsdp2-tp", "ragged fewrows"),
+        when="torch>=2.8,<2.10",
+        mismatch={"kind": "wrapped value", "tensor": r"bottleneck\.mlp\.up_proj\.weight"},
+        match=r'(?s)While copying the parameter named "bottleneck\.mlp\.up_proj.*size of tensor a',
+        about="Under FSDP2 with TP, the rows of an uneven weight are silently gathered out of "
+        "order, and whole weights cannot be loaded.\n\nWorkaround: pad the weight.",
+        needs="fsdp2 tp uneven",
+        upstream=("fixed", "2026-12-29", "a pull request"),
+        in_logs=(),
+    ),
+    rule(
         "unreported/strided-shard-padding",
         *("fsdp2-tp", "ragged fewrows", "meta fullstate"),
-        when="torch>=2.11",
+        when="torch>=2.10",
         match="^AssertionError",
         where="^_shard_tensor$",
         about="Under FSDP2 with TP, whole weights cannot be loaded into a layer whose rows the "

@@ -14,7 +14,7 @@ import multirank
 from fixtures import bugs, models, resuming, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
-from fixtures.plans.optimizers import ADAMW_8BIT
+from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.plans.precisions import BF16, FP32
 from fixtures.training import Training
 from multirank.oracle import reference
@@ -32,35 +32,37 @@ def load(model, optimizer, folder):
     resuming.load(model, optimizer, folder)
 
 
-def need_an_eager_step(dtype):
+def need_an_eager_step(optimizer, dtype):
     """The reference's is not compiled, and the oldest torchao can step bf16 only when it is."""
     weight = torch.nn.Parameter(torch.ones(64, 64, dtype=dtype, device=multirank.device()))
     weight.grad = torch.ones_like(weight)
     try:
         with reference.eager():
-            ADAMW_8BIT.build([weight]).step()
+            optimizer.build([weight]).step()
     except RuntimeError as error:
         if "expected dtype float for `end`" not in str(error):
             raise
         pytest.skip("this torchao cannot step bf16 weights without compiling")
 
 
-def train(precision, folder):
-    need_an_eager_step(precision.stored)
+def train(precision, optimizer, folder):
+    need_an_eager_step(optimizer, precision.stored)
     rows = widths.for_each_rank(64)
     training = Training.of(
-        models.linears(256, rows), parallel.fsdp2, precision, optimizer=ADAMW_8BIT
+        models.linears(256, rows), parallel.fsdp2, precision, optimizer=optimizer
     )
     fresh = parallel.fsdp2(precision.apply(models.linears(256, rows, seed=1)))
     return training.run_resumed(fresh, folder, load)
 
 
 @pytest.mark.parametrize(
-    "precision",
+    ("precision", "optimizer"),
     [
-        pytest.param(BF16, id="fsdp2-bf16-eager-adamw8bit", marks=[BUG, STATE]),
-        pytest.param(FP32, id="fsdp2-fp32-eager-adamw8bit", marks=bugs.UNSAVED_STATE),
+        pytest.param(BF16, ADAMW_8BIT, id="fsdp2-bf16-eager-adamw8bit", marks=[BUG, STATE]),
+        pytest.param(FP32, ADAMW_8BIT, id="fsdp2-fp32-eager-adamw8bit", marks=bugs.UNSAVED_STATE),
+        pytest.param(BF16, ADAMW, id="fsdp2-bf16-eager-adamw"),
     ],
 )
-def test_resuming(torchrun, precision, tmp_path):
-    assert_matches_reference(torchrun(train, precision, tmp_path, nproc=torchrun.nproc))
+def test_resuming(torchrun, precision, optimizer, tmp_path):
+    runs = torchrun(train, precision, optimizer, tmp_path, nproc=torchrun.nproc)
+    assert_matches_reference(runs)

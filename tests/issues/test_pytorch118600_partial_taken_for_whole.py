@@ -10,7 +10,7 @@ Workaround: remove the graph break.
 
 import pytest
 
-from fixtures import models
+from fixtures import available, models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -33,6 +33,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(backend, graph_break):
+    available.need("SequenceParallel")  # before it, no style takes an embedding
     model = models.transformer(128, 128, layers=1, graph_break=graph_break)
     reference = Reference(model)
     tensor_parallel.apply(model)

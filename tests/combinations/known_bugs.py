@@ -220,7 +220,10 @@ RULES = (
     rule(bugs.LAST_STEP_DROPPED, "trainer"),
     rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
     rule(
-        *EVALUATED_FIRST, when="torch>=2.9,<2.10", match="^KeyError: 0", where="^get_bwd_recv_ops$"
+        *EVALUATED_FIRST,
+        when="torch>=2.9,<2.10",
+        match="^KeyError: 0|chunk_id before chunks have been configured",  # by stage
+        where="^(get_bwd_recv_ops|backward_one_chunk)$",
     ),
     # Its fix left the buffers that receive a stage's input without gradients.
     rule(*EVALUATED_FIRST, when="torch>=2.10,<2.12", match="has gradients None and is expecting"),
@@ -252,7 +255,7 @@ RULES = (
     rule(bugs.REFUSED_GATHER, GATHERED, "ragged fewrows"),
     rule(bugs.EMPTY_GATHER, GATHERED, "fewrows"),
     rule(bugs.TWO_BASES_ON_EVEN, FSDP2, "compile-step"),
-    rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven ragged fewrows", "real"),
+    rule(bugs.TWO_BASES_ON_UNEVEN, FSDP2, "compile-step", "uneven fewrows", "real"),
     rule(bugs.TENSOR_RATE, f"{LOW_BIT} sr", CHECKPOINTED),
     rule(
         "unreported/from-local-keyword",

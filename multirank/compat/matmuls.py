@@ -6,26 +6,22 @@ A CPU without bf16 instructions has only a plain loop for them, tens of times sl
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 import torch
 
-import multirank
-from multirank.compat import active
+from multirank.compat import active, dispatch
 
 
 @functools.cache
 def through_fp32() -> Any:
-    library = torch.library.Library("aten", "IMPL")
-    can_go_between = "with_keyset" in inspect.signature(library.impl).parameters
-    if multirank.device().type == "cpu" and can_go_between:
-        untraced = torch.compiler.disable(_widened)  # or dynamo would take it up after a break
-        for packet in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm):
-            for operator in (packet.default, packet.out):
-                kernel = functools.partial(untraced, operator, packet.default)
-                library.impl(operator, kernel, "BackendSelect", with_keyset=True)
-    return library  # the cache keeps it, and with it the registration
+    untraced = torch.compiler.disable(_widened)  # or dynamo would take it up after a break
+    kernels = {
+        operator: functools.partial(untraced, operator, packet.default)
+        for packet in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+        for operator in (packet.default, packet.out)
+    }
+    return dispatch.ahead_of_cpu_kernels(kernels)
 
 
 def _widened(operator: Any, returning: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,24 +7,17 @@ kernel loses, so the two would disagree over many tokens.
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 import torch
 
-import multirank
-from multirank.compat import active
+from multirank.compat import active, dispatch
 
 
 @functools.cache
 def summing_in_fp32() -> Any:
-    library = torch.library.Library("aten", "IMPL")
-    can_go_between = "with_keyset" in inspect.signature(library.impl).parameters
-    if multirank.device().type == "cpu" and can_go_between:
-        operator = torch.ops.aten.native_layer_norm_backward.default
-        kernel = functools.partial(_widened, operator)
-        library.impl(operator, kernel, "BackendSelect", with_keyset=True)
-    return library  # the cache keeps it, and with it the registration
+    operator = torch.ops.aten.native_layer_norm_backward.default
+    return dispatch.ahead_of_cpu_kernels({operator: functools.partial(_widened, operator)})
 
 
 def _widened(operator: Any, keys: Any, *args: Any) -> Any:

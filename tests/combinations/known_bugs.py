@@ -331,6 +331,28 @@ RULES = (
         upstream=("unreported", "2026-12-26"),
         in_logs={"sure": False},  # ao#3314 has these words too
     ),
+    # Attention counts as a random operation, even without dropout.
+    rule(
+        "unreported/recomputed-random-mesh",
+        *(TP, "compile-whole compile-block", "recompute", "real"),
+        when="torch>=2.12,<2.16",
+        match="expected all tensors_saved_with_vc_check to be Tensors",
+        about="A compiled block with activation checkpointing fails under TP, if it has attention "
+        "or dropout.\n\nWorkaround: compile the block first, and checkpoint the compiled block.",
+        needs="tp compile model recompute",
+        upstream=("unreported", "2026-12-29"),
+    ),
+    rule(
+        "unreported/low-bit-unbound-size",
+        *(TP, "adamw8bit adamwfp8", "compile-step", "inductor", "real"),
+        when="torch>=2.12,<2.14",
+        match=r"NameError: name 's\d+' is not defined",
+        where="^_new_buffer$",
+        about="A low-bit optimizer's step fails under Inductor when two sharded parameters differ "
+        "in shape.\n\nWorkaround: leave the step uncompiled.",
+        needs="tp adamw8bit|adamwfp8 compile step inductor",
+        upstream=("unreported", "2026-12-29"),
+    ),
     # Either way, the shards that are quantized come in two shapes.
     rule(FOUR_BIT, "adamw4bit", "compile-step", f"fsdp1 {TP}", "real", **SYMBOLIC_SHAPE),
     rule(FOUR_BIT, "adamw4bit", "compile-step", "uneven", "real", **SYMBOLIC_SHAPE),

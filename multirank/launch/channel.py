@@ -27,7 +27,8 @@ def append(path: Path, message: Message) -> None:
     # Python's own JSON, unlike msgspec's, keeps NaN, and the surrogates of undecodable names.
     line = json.dumps(msgspec.to_builtins(message))
     with path.open("ab", buffering=0) as file:
-        file.write(line.encode() + b"\n")
+        # The first newline ends the line of a writer that was killed in the middle of it.
+        file.write(f"\n{line}\n".encode())
 
 
 def load(path: Path, kind: type[M]) -> M:
@@ -64,7 +65,7 @@ def wait(descriptors: Sequence[int], seconds: float = TICK) -> None:
 
 
 class Reader(Generic[M]):
-    """Gives each whole line of a file once."""
+    """Gives each whole message of a file once."""
 
     def __init__(self, path: Path, kind: Any) -> None:
         self._path = path
@@ -80,4 +81,8 @@ class Reader(Generic[M]):
             return []
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
-        return [msgspec.convert(json.loads(line), self._kind) for line in whole.splitlines()]
+        messages = []
+        for line in whole.splitlines():
+            with contextlib.suppress(json.JSONDecodeError):  # empty, or cut short
+                messages.append(msgspec.convert(json.loads(line), self._kind))
+        return messages

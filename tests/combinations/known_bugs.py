@@ -230,7 +230,7 @@ RULES = (
     rule(
         "pytorch/pytorch#155205",
         *("fsdp2-experts", COMPILED_MODEL),
-        when="torch>=2.7,<2.8",
+        when="torch>=2.7,<2.9",
         match=r"(?s)all_to_all_single.*isIntList\(\) INTERNAL ASSERT FAILED",
         about="Compiling fails in an all-to-all whose sizes come from the data, as those of "
         "experts do.\n\nWorkaround: leave the exchange of tokens uncompiled.",

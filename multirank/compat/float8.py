@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -75,4 +76,16 @@ def _checked(operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
     tensors = (given[name] for name in ("self", "mat2", "scale_a", "scale_b"))
     if found := list(objections(*tensors, given.get("out_dtype"))):  # type: ignore[call-arg]
         raise RuntimeError(f"CUDA's float8 matmul would refuse this: {'; '.join(found)}")
-    return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args, **kwargs)
+    with _without_onednn():
+        return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _without_onednn() -> Iterator[None]:
+    """So that every CPU runs one kernel. With AMX, torch takes oneDNN's, which can take minutes."""
+    before = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before

@@ -135,6 +135,7 @@ RULES = (
         upstream=("fixed", "2026-12-29", "a pull request"),
     ),
     rule(bugs.SCALE_OVER_REPLICAS, "fsdp2-hsdp", GATHERED),
+    rule(bugs.UNSHARDED_AMAX, TP, "float8-rowwise"),
     rule(
         "unreported/compiled-fsdp1-names",
         *("fsdp1", "compile-whole", CHECKPOINTED),
@@ -239,13 +240,23 @@ RULES = (
         upstream=("closed", "2026-12-27"),
     ),
     rule(SPLIT_IN_FLOAT8, "float8", "compile-whole", "llama", "trainer"),
-    rule(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "lora", "trainer"),
+    rule(
+        *(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "lora", "trainer"),
+        when="torchao>=0.10,<0.13",
+    ),
     rule(SPLIT_IN_FLOAT8, "float8-mixed", "compile-whole", "llama", "trainer", **IN_OLDER_WORDS),
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "own tied", "reshard"),
     rule(SPLIT_IN_FLOAT8, "ddp", FLOAT8_MIXED, COMPILED_MODEL, "lora", "reshard", **AS_REPORTED),
     rule(
         *(STALE_STEP, "float8-mixed-precomputed", "adamw adamw-foreach", "compile-step", "real"),
         match=r"too many values to unpack \(expected \d\d|The size of tensor a .* must match",
+    ),
+    # Here the step is compiled again, and tracing trips over the real scale.
+    rule(
+        *(STALE_STEP, "float8-mixed-precomputed", "adamw adamw-foreach", "compile-step", "real"),
+        when="torch>=2.6,<2.7",
+        match=r"convert all Tensors to FakeTensors.*_local_scalar_dense",
+        where="^__tensor_flatten__$",
     ),
     rule(
         *(STALE_STEP, "float8-mixed-precomputed", "muon", "compile-step", "real"),

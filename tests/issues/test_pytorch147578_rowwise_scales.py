@@ -9,22 +9,13 @@ Workaround: use one scale for each tensor.
 
 import pytest
 
-from fixtures import models, widths
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_ROWWISE
 from fixtures.training import Training
-
-BUG = pytest.mark.known_bug(
-    "pytorch/pytorch#147578",
-    when="torch>=2.5,<2.7",
-    match=r"aten\.amax\.default does not have a sharding strategy",
-    seen_on="cpu",
-    needs="tp float8 rowwise",
-    upstream=("closed", "2026-12-26"),
-)
 
 
 def train(precision):
@@ -36,7 +27,7 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_ROWWISE, id="tp-float8-rowwise-eager", marks=BUG),
+        pytest.param(FLOAT8_ROWWISE, id="tp-float8-rowwise-eager", marks=bugs.UNSHARDED_AMAX),
         pytest.param(FLOAT8, id="tp-float8-eager"),
     ],
 )

@@ -36,7 +36,7 @@ PARTIAL_NORM = (
 )
 FOUR_BIT = "unreported/adamw4bit-dynamic-shape"
 SYMBOLIC_SHAPE = {
-    "when": "torch>=2.9",
+    "when": "torchao>=0.12",
     "needs": "adamw4bit compile step",
     "upstream": ("unreported", "2026-12-26"),
     "in_logs": {"where": "torchao/optim|_new_buffer"},

@@ -36,7 +36,7 @@ def train(adapter_only, folder):
     if "FSDP2 only supports SHARDED_STATE_DICT" in inspect.getsource(kind):
         pytest.skip("this accelerate refuses a full state dict under FSDP2")
     plugin = kind(fsdp_version=2, state_dict_type="FULL_STATE_DICT")
-    config = available.need("LoraConfig", "peft")(r=8, target_modules=["q_proj"])
+    config = available.need_lora_config()(r=8, target_modules=["q_proj"])
     model = available.need("get_peft_model", "peft")(inner := models.llama(32, 32, 1), config)
     parallel.fsdp2(model, units=models.blocks(inner))
     # Without a GPU, a real Accelerator turns FSDP off.

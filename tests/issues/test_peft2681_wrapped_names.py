@@ -28,7 +28,7 @@ BUG = pytest.mark.known_bug(
 
 def train(with_head):
     also = ["lm_head"] if with_head else None
-    config = available.need("LoraConfig", "peft")(target_modules=["q_proj"], modules_to_save=also)
+    config = available.need_lora_config()(target_modules=["q_proj"], modules_to_save=also)
     inner = models.llama(32, 32, 1)
     head = inner.lm_head.weight.detach().clone()
     model = available.need("get_peft_model", "peft")(inner, config)

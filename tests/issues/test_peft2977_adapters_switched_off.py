@@ -35,9 +35,7 @@ BUG = pytest.mark.known_bug(
 class Preferring(nn.Module):
     def __init__(self):
         super().__init__()
-        config = available.need("LoraConfig", "peft")(
-            target_modules=["first"], init_lora_weights=False
-        )
+        config = available.need_lora_config()(target_modules=["first"], init_lora_weights=False)
         torch.manual_seed(0)
         self.inner = available.need("get_peft_model", "peft")(wiring.Pair(), config)
 

@@ -27,9 +27,7 @@ BUG = pytest.mark.known_bug(
 
 
 def train(reentrant, folder):
-    config = available.need("LoraConfig", "peft")(
-        target_modules=["q_proj"], init_lora_weights=False
-    )
+    config = available.need_lora_config()(target_modules=["q_proj"], init_lora_weights=False)
     inner = models.llama(32, 32, 1)
     training = trainer.unwrapped(available.need("get_peft_model", "peft")(inner, config))
     inner.enable_input_require_grads()

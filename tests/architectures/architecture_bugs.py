@@ -242,7 +242,7 @@ BUGS = (
         "ddp-eager",
         bugs.bug(
             "huggingface/transformers#48162",
-            when="transformers>=5.5,<5.27",
+            when="transformers>=5.5,<5.17",
             mismatch=GRADIENT | {"tensor": r"model\.embed_tokens\.weight", "size": (0.05, 0.2)},
             about="Under DDP, some ranks silently get Gemma 3's two rotary buffers swapped, as "
             "each makes them in the order of a set.\n\nWorkaround: set `PYTHONHASHSEED=0`.",

@@ -93,7 +93,7 @@ EVALUATED_FIRST = (
 )
 STALE_STEP = bugs.bug(
     "unreported/precomputed-scale-guard",
-    when="torch>=2.7,<2.13",
+    when="torch>=2.7,<2.12",
     where="_aot_autograd/runtime_wrappers",
     about="A compiled optimizer step fails the second time, once float8 scales are precomputed."
     "\n\nWorkaround: leave the step uncompiled.",

@@ -14,7 +14,7 @@ from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#46204",
-    when="transformers>=4.46,<5.27",
+    when="transformers>=4.46,<5.17",
     mismatch={"step": 1, "kind": "gradient", "factor": (0.968, 0.9695)},
     needs="trainer",
     provided="if a sequence's first label counts",

@@ -15,7 +15,7 @@ from fixtures.gaps import assert_matches_reference
 
 BUG = pytest.mark.known_bug(
     "huggingface/transformers#46731",
-    when="transformers>=4.46,<5.27",
+    when="transformers>=4.46,<5.17",
     mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
     needs="trainer accumulate",
     provided="with label smoothing",

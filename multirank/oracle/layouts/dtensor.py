@@ -69,6 +69,9 @@ def _peers(mesh: Any, data_dimensions: int) -> tuple[int, ...]:
 
 @torch.no_grad()
 def _gather(kind: Any, mesh: Any, placements: Any, shape: torch.Size, part: torch.Tensor) -> Any:
+    packed = getattr(placements[0], "split_factor", 1) if mesh.ndim == 1 else 1
+    if packed > 1 and shape[placements[0].dim] % (packed * mesh.size()) == 0:
+        return _gather_packed(kind, mesh, placements[0].dim, packed, shape, part)
     stride = torch.empty(shape, device="meta").stride()
     tensor = kind.from_local(
         part.contiguous(), mesh, placements, run_check=False, shape=shape, stride=stride
@@ -79,6 +82,15 @@ def _gather(kind: Any, mesh: Any, placements: Any, shape: torch.Size, part: torc
     return functools.partial(
         _plain, tensor.redistribute(mesh, everywhere, async_op=True).to_local()
     )
+
+
+def _gather_packed(
+    kind: Any, mesh: Any, dim: int, packed: int, shape: torch.Size, part: torch.Tensor
+) -> Any:
+    """Each rank has a slice of each of several fused weights, which torch 2.11 cannot join."""
+    by_rank = _gather(kind, mesh, [sys.modules[kind.__module__].Shard(dim)], shape, part)
+    slices = mesh.size(), packed, -1
+    return lambda: by_rank().unflatten(dim, slices).transpose(dim, dim + 1).reshape(shape)
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:

@@ -216,6 +216,15 @@ RULES = (
         needs="fsdp2|tp adamw8bit|adamw4bit|adamwfp8 fullstate",
         upstream=("unreported", "2026-12-27"),
     ),
+    rule(
+        bugs.UNKNOWN_WRAPPER,
+        *(f"{FSDP2} {TP}", LOW_BIT, "fullstate"),
+        needs="fsdp2|tp adamw8bit|adamw4bit|adamwfp8 fullstate",
+    ),
+    rule(
+        bugs.UNKNOWN_WRAPPER_IN_FLOAT8,
+        *("tp-sp fsdp2-tp", f"float8 float8-gather {FLOAT8_MIXED}", "eager compile-step", "real"),
+    ),
     rule(bugs.WEIGHTS_ONLY_LOAD, GATHERED, "resume reshard"),
     # Of three rounds of two micro-batches, the first counts a quarter and the second a half.
     rule(bugs.LAST_STEP_DROPPED, "trainer"),
@@ -346,10 +355,11 @@ RULES = (
     rule(
         "unreported/recomputed-random-mesh",
         *(TP, "compile-whole compile-block", "recompute", "real"),
-        when="torch>=2.12,<2.16",
+        when="torch>=2.12,<2.14",
         match="expected all tensors_saved_with_vc_check to be Tensors",
         about="A compiled block with activation checkpointing fails under TP, if it has attention "
-        "or dropout.\n\nWorkaround: compile the block first, and checkpoint the compiled block.",
+        "or dropout. With dropout, torch 2.14 and 2.15 fail too."
+        "\n\nWorkaround: compile the block first, and checkpoint the compiled block.",
         needs="tp compile model recompute",
         upstream=("unreported", "2026-12-29"),
     ),

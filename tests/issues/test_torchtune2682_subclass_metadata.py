@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from fixtures import available, models, widths
+from fixtures import available, bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -61,7 +61,7 @@ def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
         pytest.param("aot_eager", {"sequence": False}, id="tp-float8-compile-aot-nosp", marks=BUG),
         pytest.param("inductor", {}, id="tp-float8-compile-inductor", marks=BUG),
         # The controls, each with one ingredient taken away.
-        pytest.param(None, {}, id="tp-float8-eager"),
+        pytest.param(None, {}, id="tp-float8-eager", marks=bugs.UNKNOWN_WRAPPER_IN_FLOAT8),
         pytest.param("aot_eager", {"graph_break": False}, id="tp-float8-compile-aot-nobreak"),
         pytest.param("aot_eager", {"precision": BF16}, id="tp-bf16-compile-aot"),
     ],

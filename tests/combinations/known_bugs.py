@@ -358,7 +358,7 @@ RULES = (
         when="torch>=2.12,<2.14",
         match="expected all tensors_saved_with_vc_check to be Tensors",
         about="A compiled block with activation checkpointing fails under TP, if it has attention "
-        "or dropout. With dropout, torch 2.14 and 2.15 fail too."
+        "or dropout. With dropout, torch 2.14 to 2.16 fail too."
         "\n\nWorkaround: compile the block first, and checkpoint the compiled block.",
         needs="tp compile model recompute",
         upstream=("unreported", "2026-12-29"),

@@ -1,7 +1,8 @@
-"""Puts a Python function ahead of the CPU's kernels, below DTensor and compiled code."""
+"""Puts a Python function ahead of a device's kernels, below DTensor and compiled code."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,14 +12,25 @@ import torch
 import multirank
 
 
-def ahead_of_cpu_kernels(functions: Mapping[Any, Callable[..., Any]]) -> Any:
-    """One for each operator, given the dispatch keys first. They stay while the result is kept.
+def has_cpu_kernels(device: torch.device | None = None) -> bool:
+    """True of the fake accelerator too. Without a device, of this rank's."""
+    return (device or multirank.device()).type in ("cpu", "fake")
 
-    Does nothing on a GPU, or where torch cannot pass the keys.
+
+def ahead_of_kernels(functions: Mapping[Any, Callable[..., Any]]) -> Any:
+    """One for each operator, given the kernel first. They stay while the result is kept.
+
+    Does nothing where torch cannot pass the dispatch keys.
     """
     library = torch.library.Library("aten", "IMPL")
-    can_go_between = "with_keyset" in inspect.signature(library.impl).parameters
-    if multirank.device().type == "cpu" and can_go_between:
+    if "with_keyset" in inspect.signature(library.impl).parameters:
+        untraced = torch.compiler.disable(_between)  # or dynamo would take it up after a break
         for operator, function in functions.items():
-            library.impl(operator, function, "BackendSelect", with_keyset=True)
+            kernel = functools.partial(untraced, function, operator)
+            library.impl(operator, kernel, "BackendSelect", with_keyset=True)
     return library
+
+
+def _between(function: Any, operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    below = keys.remove(torch._C.DispatchKey.BackendSelect)
+    return function(functools.partial(operator.redispatch, below), *args, **kwargs)

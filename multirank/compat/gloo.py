@@ -25,6 +25,10 @@ def _is_gloo_on_cpu() -> bool:
     return is_gloo and multirank.device().type == "cpu"
 
 
+def _sends_through_gloo() -> bool:
+    return _is_gloo_on_cpu() or dist.get_backend() == "staged"
+
+
 def _works(probe: Callable[[], bool]) -> bool:
     """gloo refuses on every rank before it sends anything, so a refusal leaves the group sound."""
     try:
@@ -102,9 +106,9 @@ def for_pipelines() -> None:
     only the last, so that the others are dropped (pytorch/pytorch#132644)."""
     for_greetings()
     schedules = sys.modules.get("torch.distributed.pipelining.schedules")
-    if schedules and _is_gloo_on_cpu() and schedules._batch_p2p([]) is None:
+    if schedules and _sends_through_gloo() and schedules._batch_p2p([]) is None:
         active.note("one request for a batch of messages")
-        dist.batch_isend_irecv = functools.partial(_as_one_request, dist.batch_isend_irecv)
+        dist.batch_isend_irecv = _as_one_request
 
 
 @functools.cache
@@ -113,7 +117,7 @@ def for_greetings() -> None:
     bytes than the neighbour expects, and gloo aborts."""
     stages = sys.modules.get("torch.distributed.pipelining.stage")
     name = "_get_init_p2p_neighbors_ops"
-    if stages and _is_gloo_on_cpu() and (greet := getattr(stages.PipelineStage, name, None)):
+    if stages and _sends_through_gloo() and (greet := getattr(stages.PipelineStage, name, None)):
         setattr(stages.PipelineStage, name, functools.partialmethod(_in_one_dtype, greet))
 
 
@@ -126,8 +130,9 @@ def _in_one_dtype(stage: Any, greet: Any, *args: Any, **kwargs: Any) -> Any:
     return messages
 
 
-def _as_one_request(send_and_receive: Any, operations: Any) -> list[Any]:
-    requests = send_and_receive(operations)
+def _as_one_request(operations: Any) -> list[Any]:
+    # One by one, as for tensors on a GPU these releases would ask gloo to coalesce them.
+    requests = [each.op(each.tensor, each.peer, each.group, each.tag) for each in operations]
 
     def wait() -> None:
         while requests:

@@ -13,14 +13,13 @@ import os
 import torch._inductor.config
 from torch._dynamo.utils import counters
 
-import multirank
-from multirank.compat import active
+from multirank.compat import active, dispatch
 
 NAME = "scalar C++ from Inductor"
 
 
 def scalar_kernels() -> None:
-    if multirank.device().type == "cpu":
+    if dispatch.has_cpu_kernels():
         torch._inductor.config.cpp.vec_isa_ok = False
 
 
@@ -52,5 +51,5 @@ def random_numbers_as_eager_does() -> None:
 def note_if_used() -> None:
     if counters["aot_autograd"]["autograd_cache_saved"]:
         active.note("AOTAutograd's cache apart for each rank")
-    if multirank.device().type == "cpu" and any(counters["inductor"].values()):
+    if dispatch.has_cpu_kernels() and any(counters["inductor"].values()):
         active.note(NAME)

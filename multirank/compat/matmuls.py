@@ -15,23 +15,22 @@ from multirank.compat import active, dispatch
 
 @functools.cache
 def through_fp32() -> Any:
-    untraced = torch.compiler.disable(_widened)  # or dynamo would take it up after a break
-    kernels = {
-        operator: functools.partial(untraced, operator, packet.default)
-        for packet in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
-        for operator in (packet.default, packet.out)
-    }
-    return dispatch.ahead_of_cpu_kernels(kernels)
+    packets = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
+    operators = [operator for packet in packets for operator in (packet.default, packet.out)]
+    if dispatch.has_cpu_kernels():
+        return dispatch.ahead_of_kernels(dict.fromkeys(operators, _widened))
+    return None
 
 
-def _widened(operator: Any, returning: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+def _widened(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     """Operands of mixed dtypes go to the real kernel, whose refusal is how some bugs show."""
-    keys = keys.remove(torch._C.DispatchKey.BackendSelect)
     out = kwargs.get("out")
     tensors = args if out is None else (*args, out)
-    if not all(tensor.dtype == torch.bfloat16 and tensor.is_cpu for tensor in tensors):
-        return operator.redispatch(keys, *args, **kwargs)
+    if any(tensor.dtype != torch.bfloat16 or tensor.is_meta for tensor in tensors):
+        return kernel(*args, **kwargs)
     active.note("bf16 matmuls through fp32")
-    scalars = {name: value for name, value in kwargs.items() if name != "out"}
-    product = returning.redispatch(keys, *(tensor.float() for tensor in args), **scalars)
-    return product.bfloat16() if out is None else out.resize_(product.shape).copy_(product)
+    wide = [tensor.float() for tensor in args]
+    if out is None:
+        return kernel(*wide, **kwargs).bfloat16()
+    product = kernel(*wide, **kwargs | {"out": wide[0].new_empty(0)})
+    return out.resize_(product.shape).copy_(product)

@@ -17,15 +17,15 @@ from multirank.compat import active, dispatch
 @functools.cache
 def summing_in_fp32() -> Any:
     operator = torch.ops.aten.native_layer_norm_backward.default
-    return dispatch.ahead_of_cpu_kernels({operator: functools.partial(_widened, operator)})
+    return dispatch.ahead_of_kernels({operator: _widened}) if dispatch.has_cpu_kernels() else None
 
 
-def _widened(operator: Any, keys: Any, *args: Any) -> Any:
-    keys = keys.remove(torch._C.DispatchKey.BackendSelect)
+def _widened(kernel: Any, *args: Any) -> Any:
     gradient, weight = args[0], args[5]
-    if not (gradient.is_cpu and weight is not None and weight.dtype == torch.bfloat16):
-        return operator.redispatch(keys, *args)
+    is_narrow = weight is not None and weight.dtype == torch.bfloat16
+    if not (is_narrow and dispatch.has_cpu_kernels(gradient.device)):
+        return kernel(*args)
     active.note("LayerNorm's gradients summed in fp32")
     wide = (value.float() if isinstance(value, torch.Tensor) else value for value in args)
-    results = operator.redispatch(keys, *wide)
+    results = kernel(*wide)
     return tuple(None if result is None else result.to(weight.dtype) for result in results)

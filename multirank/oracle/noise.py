@@ -50,7 +50,7 @@ class Noise:
 def _nudged(size: float, seed: int, weights: Tensors) -> Tensors:
     generator = torch.Generator().manual_seed(seed)
     return {
-        name: weight * (1 + size * torch.randn(weight.shape, generator=generator))
+        name: weight * (1 + size * torch.randn(weight.shape, generator=generator, device="cpu"))
         if weight.is_floating_point()
         else weight
         for name, weight in weights.items()

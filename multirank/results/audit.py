@@ -29,8 +29,8 @@ def problems(run: Run, gpus: int, earlier: Sequence[Run]) -> Iterator[str]:
         if record.verdict == "error" and record.device is None:
             yield f"{record.id or 'the run'} could not be collected: {record.signature}"
         elif record.verdict != "skipped":
-            if record.device == "cpu":
-                yield f"{record.id} ran on cpu"
+            if record.device not in ("cuda", None):
+                yield f"{record.id} ran on {record.device}"
         elif (record.id, record.skip_reason) not in of_the_release and not _is_of_the_gpu(record):
             yield f"{record.id} was skipped: {record.skip_reason}"
 

@@ -138,7 +138,7 @@ def _standing(record: Record) -> int:
 
 
 def _left_the_gpu(old: Record, new: Record) -> bool:
-    return (old.device, new.device) == ("cuda", "cpu") and new.verdict != "skipped"
+    return old.device == "cuda" and new.device in ("cpu", "fake") and new.verdict != "skipped"
 
 
 def _is_another_bug(old: Record, new: Record) -> bool:

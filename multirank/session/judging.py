@@ -49,6 +49,7 @@ def apply(
         backend=last.where.backend if last else None,
         launch=last.mode if last else None,
         shared_gpus=any(launch.where.shared for launch in launches),
+        reruns=sum(launch.reruns for launch in launches),
         standins=sorted({name for launch in launches for name in launch.standins}),
         gaps=_gaps(last.measured if last else []),
         features=collection.features_of(item),

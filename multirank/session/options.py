@@ -18,9 +18,10 @@ def add(parser: pytest.Parser) -> None:
     option = parser.getgroup("multirank", "multi-rank PyTorch tests").addoption
     option(
         "--multirank-device",
-        choices=("auto", "cuda", "cpu"),
+        choices=("auto", "cuda", "cpu", "fake"),
         default=Options.device,
-        help="auto (the default) takes CUDA if there is a GPU, which ranks may share, else the CPU",
+        help="auto (the default) takes CUDA if there is a GPU, which ranks may share, else the CPU; "
+        "fake rehearses a run on one shared GPU, without one",
     )
     option(
         "--multirank-nproc",

@@ -46,6 +46,8 @@ def closing(records: Sequence[Record], notes: Iterable[str]) -> list[str]:
 
 
 def _place(record: Record) -> str:
+    if record.device == placement.FAKE.device:
+        return f"a fake accelerator with {record.backend}, {record.launch}: this was no GPU"
     shared = ", ranks sharing GPUs" if record.shared_gpus else ""
     return f"{record.device} with {record.backend}{shared}, {record.launch}"
 

@@ -97,7 +97,7 @@ class Tally:
         earlier = self._records.get(record.id)
         if earlier is not None and earlier.has_failed and not record.has_failed:
             return  # a failed subtest stays a failure
-        record.reruns = self._reruns.get(record.id, 0)
+        record.reruns += self._reruns.get(record.id, 0)
         self._records[record.id] = record
         if self._writer is not None:
             with self._writing():

@@ -43,6 +43,8 @@ BUG = [
 
 def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
     available.need("convert_to_float8_training")  # without it, no control has a bug to stand beside
+    if backend == "inductor":
+        available.need_float8_in_triton()
     size, length = widths.for_each_rank(64), widths.for_each_rank(16)
     model = precision.apply(models.transformer(size, size, layers=1, graph_break=graph_break))
     reference = Reference(model, precision)

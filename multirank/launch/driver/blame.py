@@ -17,6 +17,9 @@ from multirank.launch.driver.ranks import RankState
 from multirank.launch.protocol import Dumped, Exited, Failed, GaveUp, Kind, Started
 
 _WAITING_FOR_PEERS = re.compile(r"torch/(distributed|cuda)/|launch/gpus/staged")
+_IN_A_COLLECTIVE = re.compile(
+    r"torch/distributed/(distributed_c10d|_functional_collectives)\.py|launch/gpus/staged"
+)
 
 
 def is_settled(ranks: Sequence[RankState]) -> bool:
@@ -31,6 +34,16 @@ def culprit(ranks: Sequence[RankState]) -> RankState:
     """A skip on one rank never hides a real failure on another."""
     troubled = [rank for rank in ranks if rank.is_in_trouble]
     return min(troubled, key=lambda rank: (rank.is_bystander, rank.saw(GaveUp), rank.since))
+
+
+def died_in_a_collective(rank: RankState) -> bool:
+    """Of a segfault in a collective's own call, or in a thread without Python, as gloo's are."""
+    exited, dump = rank.last(Exited), rank.stack()
+    if exited is None or exited.status != -signal.SIGSEGV or not dump:
+        return False
+    frames = re.findall(r'File "(.*)"', dump.partition("Current thread")[2].partition("\n\n")[0])
+    callers = [file for file in frames if not file.endswith("torch/_ops.py")]
+    return not callers or _IN_A_COLLECTIVE.search(callers[0]) is not None
 
 
 def error_of(rank: RankState) -> BaseException:

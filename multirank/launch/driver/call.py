@@ -50,6 +50,7 @@ class Outcome:
     """Whether the test's code may have run."""
     tidy: bool = False
     """Whether every rank was seen to end with no process of its own still at work."""
+    died_in_gloo: bool = False
 
 
 class Call:
@@ -159,6 +160,8 @@ class Call:
             return None
         self._until(lambda: all_over() or blame.is_settled(ranks), GRACE)
         culprit = blame.culprit(ranks)
+        is_over_gloo = self._spec.backend in ("gloo", "staged")
+        self.outcome.died_in_gloo = is_over_gloo and blame.died_in_a_collective(culprit)
         if self._spec.habits and self._spec.habits.post_mortem and culprit.saw(protocol.Failed):
             self.examinable = culprit
         return blame.error_of(culprit)

@@ -34,6 +34,7 @@ class Launched:
     outcome: Outcome
     where: Placement
     mode: str
+    reruns: int = 0
 
 
 def probe(function: Callable[[], object], nproc: int) -> Request:
@@ -53,7 +54,8 @@ class Launcher:
         self._pool = Pool()
         self._kernels: kernels.KernelCache | None = None
         self._why_cold: dict[str, str] = {}
-        self._sharing: list[Placement] | None = None
+        self._sharing: dict[Cluster | None, Placement | None] = {}
+        self._gpus_of_a_node: int | None = None
         self.on_interrupt: Callable[[BaseException, Call], None] = lambda error, call: None
         """Is called while the ranks of an interrupted call are still there."""
 
@@ -69,7 +71,13 @@ class Launcher:
             where = dataclasses.replace(where, backend="fake")
         # A script may set variables before it imports torch, which a warm rank has long done.
         warm = self.options.launch != "cold" and not cluster and not request.task.is_plain_script
-        return self._launch_at(where, request, cluster, warm=warm)
+        launched = self._launch_at(where, request, cluster, warm=warm)
+        # A script is left alone: it may have written files that a second run would find.
+        if not launched.outcome.died_in_gloo or request.task.script:
+            return launched
+        self.release()
+        self._note("a rank died inside gloo, so its call was run once more")
+        return dataclasses.replace(self._launch_at(where, request, cluster, warm=warm), reruns=1)
 
     def release(self) -> None:
         """Ends the last call's ranks, if they were kept, and gives back their GPUs."""
@@ -91,36 +99,49 @@ class Launcher:
 
     def _place(self, nproc: int, options: Options) -> Placement:
         __tracebackhide__ = True
-        if where := placement.one_gpu_each(options, nproc) or self._way_to_share(options):
+        gpus = self._gpus(options.cluster) if placement.wants_gpus(options) else 0
+        if where := placement.one_gpu_each(options, nproc, gpus):
+            return where
+        if options.cluster not in self._sharing:
+            self._sharing[options.cluster] = self._way_to_share(options, gpus)
+        if where := self._sharing[options.cluster]:
             return where
         if options.device == "cuda":
-            pytest.skip(f"needs {nproc} GPUs, and {len(hardware.detect().gpus)} are visible")
-        if hardware.detect().gpus:
-            self._note("calls with more ranks than there are GPUs ran on the CPU")
+            pytest.skip(f"needs {nproc} GPUs, and {gpus * options.nodes} are visible")
+        self._note("calls with more ranks than there are GPUs ran on the CPU")
         return placement.CPU
 
-    def _way_to_share(self, options: Options) -> Placement | None:
-        ways = placement.ways_to_share(options)
-        if self._sharing is None and ways:
-            self._sharing = []
-            for way in ways:
-                on_one = dataclasses.replace(way, gpus=1)
-                launched = self._launch_at(on_one, probe(probes.training, 2), None, warm=False)
-                if (error := launched.outcome.error) is None:
-                    self._sharing.append(way)
-                    break
-                self._note(f"ranks cannot share a GPU over {way.backend}: {_headline(error)}")
-        return next(iter(self._sharing or ()), None)
+    def _gpus(self, cluster: Cluster | None) -> int:
+        """How many each machine has. Nodes are asked, and the one with the fewest decides."""
+        __tracebackhide__ = True
+        if cluster is None:
+            return len(hardware.detect().gpus)
+        if self._gpus_of_a_node is None:
+            seeing_gpus = dataclasses.replace(placement.CPU, variables={})
+            asking = probe(probes.gpus, cluster.nodes)
+            outcome = self._launch_at(seeing_gpus, asking, cluster, warm=False).outcome
+            if outcome.error is not None:
+                raise LaunchError(f"the nodes' GPUs could not be counted: {outcome.error}")
+            self._gpus_of_a_node = min(outcome.values)
+        return self._gpus_of_a_node
+
+    def _way_to_share(self, options: Options, gpus: int) -> Placement | None:
+        two_on_each = probe(probes.training, 2 * options.nodes)
+        for way in placement.ways_to_share(options, gpus):
+            on_one = dataclasses.replace(way, gpus=1)
+            launched = self._launch_at(on_one, two_on_each, options.cluster, warm=False)
+            if (error := launched.outcome.error) is None:
+                return way
+            self._note(f"ranks cannot share a GPU over {way.backend}: {_headline(error)}")
+        return None
 
     def _launch_at(
         self, where: Placement, request: Request, cluster: Cluster | None, *, warm: bool
     ) -> Launched:
         __tracebackhide__ = True
-        exact = where.device == "cuda" and (self.options.exact or request.task.check_steps > 0)
+        exact = where.device != "cpu" and (self.options.exact or request.task.check_steps > 0)
         variables = of_caller(on_nodes=cluster is not None) | where.variables
         variables |= placement.EXACT if exact else {}
-        if where.device == "cpu":
-            variables["CUDA_VISIBLE_DEVICES"] = ""
         self._kernels = cache = self._kernels or kernels.KernelCache(self.options.quick_compiles)
         if not kernels.is_chosen_by_user(variables):
             variables[kernels.VARIABLE] = str(cache.path)
@@ -221,7 +242,7 @@ def _headline(error: BaseException) -> str:
 @contextlib.contextmanager
 def _leased(where: Placement, cluster: Cluster | None) -> Iterator[dict[str, str]]:
     """The variable that shows ranks their GPUs and no others. A cluster hands out its own."""
-    if where.device == "cpu" or cluster:
+    if where.device != "cuda" or cluster:
         yield {}
         return
     selectors = {gpu.identity: gpu.selector for gpu in hardware.detect().gpus}

@@ -29,38 +29,44 @@ class Placement:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-CPU = Placement("cpu", "gloo")
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+CPU = Placement("cpu", "gloo", variables=_NO_GPU)
+FAKE = Placement("fake", "staged", 1, True, _NO_GPU)
+"""The fake accelerator, which all ranks share as they would one GPU."""
+_WITHOUT_CUDA = {"cpu": "cpu with gloo", "fake": "a fake accelerator, which is no GPU, with staged"}
 
 
-def one_gpu_each(options: Options, nproc: int) -> Placement | None:
-    """None if CUDA is allowed, but the GPUs are too few."""
-    if options.device == "cpu":
-        return CPU
+def wants_gpus(options: Options) -> bool:
+    """With a cluster, pytest may be on a login node that has no GPU of its own."""
+    return options.device == "cuda" or (options.device == "auto" and bool(hardware.detect().gpus))
+
+
+def one_gpu_each(options: Options, nproc: int, gpus: int) -> Placement | None:
+    """None if CUDA is wanted, but the `gpus` that each machine has are too few."""
+    if not wants_gpus(options):
+        return FAKE if options.device == FAKE.device else CPU
     on_each_machine = -(-nproc // options.nodes)
-    # With a cluster, pytest may be on a login node that has no GPU of its own.
-    elsewhere = options.cluster is not None and options.device == "cuda"
-    if elsewhere or len(hardware.detect().gpus) >= on_each_machine:
-        return Placement("cuda", "nccl", on_each_machine)
-    return None
+    return Placement("cuda", "nccl", on_each_machine) if gpus >= on_each_machine else None
 
 
-def ways_to_share(options: Options) -> list[Placement]:
+def ways_to_share(options: Options, gpus: int) -> list[Placement]:
     """To be probed in this order. NCCL takes two ranks on one GPU from 2.32, if it is asked to."""
-    gpus = 0 if options.cluster else len(hardware.detect().gpus)
     asking = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     nccl = [Placement("cuda", "nccl", gpus, True, asking)] * options.share_gpus
     return [*nccl, Placement("cuda", "staged", gpus, True)] if gpus else []
 
 
 def usual(options: Options) -> Placement:
-    """Where a call of the usual width runs, unless a probe fails."""
-    return one_gpu_each(options, options.nproc) or next(iter(ways_to_share(options)), CPU)
+    """Where a call of the usual width runs, unless a probe fails or finds a node short of GPUs."""
+    gpus = options.nproc if options.cluster else len(hardware.detect().gpus)
+    alone = one_gpu_each(options, options.nproc, gpus)
+    return alone or next(iter(ways_to_share(options, gpus)), CPU)
 
 
 def describe(options: Options) -> str:
     """The usual placement, and the reason for it."""
-    if options.device == "cpu":
-        return "cpu with gloo"
+    if options.device in _WITHOUT_CUDA:
+        return _WITHOUT_CUDA[options.device]
     where, found = usual(options), hardware.detect()
     names = ", ".join(sorted({gpu.name for gpu in found.gpus}))
     why = f"{len(found.gpus)} x {names}" if found.gpus else found.why_none

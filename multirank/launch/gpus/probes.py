@@ -5,6 +5,11 @@ from __future__ import annotations
 import copy
 
 from multirank.launch.current import device
+from multirank.launch.gpus import hardware
+
+
+def gpus() -> int:
+    return len(hardware.detect().gpus)
 
 
 def abilities() -> dict[str, str]:

@@ -55,7 +55,7 @@ class _Host:
             return self._reduce_unread(total, boxed).to(tensor.dtype)
         kind = _KINDS[boxed.op()]
         if kind == dist.ReduceOp.PREMUL_SUM:
-            total *= torch.as_tensor(dist.ReduceOp.unbox(boxed).__getstate__()[1]).item()
+            total *= float(dist.ReduceOp.unbox(boxed).__getstate__()[1])
         options = dist.AllreduceOptions()
         is_sum = kind in (dist.ReduceOp.AVG, dist.ReduceOp.PREMUL_SUM)
         options.reduceOp = dist.ReduceOp.SUM if is_sum else kind
@@ -85,14 +85,14 @@ class _Host:
     def exchange(self, parts: Sequence[Tensor], wanted: Sequence[Tensor]) -> Sequence[Tensor]:
         sent = [_bytes(part) for part in parts]
         sizes = [part.numel() * part.element_size() for part in wanted]
-        received = torch.empty(sum(sizes), dtype=torch.uint8)
+        received = torch.empty(sum(sizes), dtype=torch.uint8, device=_CPU)
         counts = [len(part) for part in sent]
         self.gloo.alltoall_base(received, torch.cat(sent), sizes, counts).wait()
         return received.split(sizes)
 
 
 def _bytes(tensor: Tensor) -> Tensor:
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device=_CPU)
     flat.view(tensor.shape).copy_(tensor.detach())  # waits for the current stream, as NCCL does
     return flat.view(torch.uint8)
 
@@ -266,11 +266,13 @@ def register(device_type: str) -> Any:
     devices = sorted({"cpu", device_type})
     dist.Backend.register_backend(NAME, dist.ProcessGroupGloo, devices=devices)
     library = torch.library.Library("c10d", "IMPL")
+    # Dynamo never sees into NCCL. It would trace these, where compiled code has a graph break.
+    untraced = torch.compiler.disable(_kernel)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, collective in _KERNELS.items():
             if operator := getattr(torch.ops.c10d, name, None):
-                kernel = functools.partial(_kernel, operator.default._schema, collective)
+                kernel = functools.partial(untraced, operator.default._schema, collective)
                 library.impl(name, kernel, torch._C._dispatch_key_for_device(device_type))
     return library  # the cache keeps it, and with it the registration
 

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from multirank.launch import current
+from multirank.launch.gpus import placement
 from multirank.launch.protocol import CallSpec
 
 # The call's own timeout comes first. It can say where each rank is stuck, and waits for a debugger.
@@ -16,9 +17,32 @@ _BACKENDS = {"nccl": "cpu:gloo,cuda:nccl"}
 
 
 def device_name(spec: CallSpec) -> str:
-    if spec.device == "cpu":
-        return "cpu"
-    return f"cuda:{int(os.environ['LOCAL_RANK']) % spec.gpus}"
+    return "cpu" if spec.device == "cpu" else f"{spec.device}:{_index(spec)}"
+
+
+def _index(spec: CallSpec) -> int:
+    return int(os.environ["LOCAL_RANK"]) % spec.gpus
+
+
+def prepare(spec: CallSpec) -> None:
+    """Before the caller's code is loaded. On the CPU with gloo, it imports no torch."""
+    if spec.device == placement.FAKE.device:
+        from multirank.launch.gpus import fake
+
+        fake.install()
+    if spec.backend == "staged":
+        from multirank.launch.gpus import staged
+
+        staged.register(spec.device)
+        staged.take_the_place_of_nccl()
+    if spec.device == "cpu" or spec.gpus >= int(os.environ["LOCAL_WORLD_SIZE"]):
+        return
+    if spec.task.script or spec.task.check_steps:
+        from multirank.launch.gpus import indices
+
+        indices.fold(spec.device, spec.gpus)
+    else:  # a test runs on torch as it is, and accelerate and transformers take this for an index
+        os.environ["LOCAL_RANK"] = str(_index(spec))
 
 
 def join(spec: CallSpec, store_file: Path) -> None:
@@ -37,7 +61,6 @@ def join(spec: CallSpec, store_file: Path) -> None:
     else:
         store = dist.FileStore(str(store_file), world_size)  # a TCPStore would listen everywhere
         store.set_timeout(_PATIENCE)
-    _register(spec)
     backend = _BACKENDS.get(spec.backend, spec.backend)
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=world_size, timeout=_PATIENCE
@@ -47,18 +70,3 @@ def join(spec: CallSpec, store_file: Path) -> None:
         first = torch.ones(1, device=current.device())
         dist.all_reduce(first)
         first.item()
-
-
-def prepare_for_a_script(spec: CallSpec) -> None:
-    """A script joins a group of its own, and takes the GPU that its local rank names."""
-    if spec.device == "cuda" and spec.gpus < int(os.environ["LOCAL_WORLD_SIZE"]):
-        os.environ["LOCAL_RANK"] = str(int(os.environ["LOCAL_RANK"]) % spec.gpus)
-    _register(spec)
-
-
-def _register(spec: CallSpec) -> None:
-    if spec.backend == "staged":
-        from multirank.launch.gpus import staged
-
-        staged.register(spec.device)
-        staged.take_the_place_of_nccl()

@@ -19,14 +19,15 @@ def become_a_parent(folder: JobFolder) -> None:
     orders = channel.Reader[Order](folder.orders, Order)
     torchrun, width, status = os.getppid(), importers, 0
     ranks: dict[int, int] = {}
+    unforked = first
     while not status and os.getppid() == torchrun and folder.spec.exists():
         width = max([width, *(order.nproc for order in orders.read())])
-        for rank in range(first + importers * len(ranks), width, importers):
+        for rank in range(unforked, width, importers):
             if (pid := os.fork()) == 0:
                 os.environ.update(dict.fromkeys(protocol.OF_ONE_RANK, str(rank)))
                 processes.adopt_orphans()
                 return
-            ranks[pid] = rank
+            ranks[pid], unforked = rank, rank + importers
         channel.wait([])
         status = _first_death(folder, ranks)
     processes.kill_descendants()
@@ -34,11 +35,12 @@ def become_a_parent(folder: JobFolder) -> None:
 
 
 def _first_death(folder: JobFolder, ranks: dict[int, int]) -> int:
-    """Its status, or 0. A parent that was told to quit has that too."""
-    for pid, rank in ranks.items():
-        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        if ended and ended.si_status:
-            status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-            channel.tell(folder, rank, protocol.Died(status))
-            return status
+    """Its status, or 0. A parent that was told to quit has that too, and leaves `ranks`."""
+    for pid in list(ranks):
+        ended, how = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            rank, status = ranks.pop(pid), os.waitstatus_to_exitcode(how)
+            if status:
+                channel.tell(folder, rank, protocol.Died(status))
+                return status
     return 0

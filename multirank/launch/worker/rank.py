@@ -75,13 +75,13 @@ class Rank:
     def _load(self) -> Callable[[], object]:
         spec, task = self._spec, self._spec.task
         imports.install(task.modules, self._job.path)
+        group.prepare(spec)
         if spec.exact:
             from multirank.compat import numerics
 
             numerics.pin()
         load: Callable[[], Callable[[], object]]
         if task.script:
-            group.prepare_for_a_script(spec)
             load = functools.partial(scripts.load, task.script)
         else:
             load = functools.partial(payload.load, self._folder.payload)

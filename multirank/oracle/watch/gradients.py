@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from multirank.compat import numerics
 from multirank.oracle import compare, layouts, reference, tolerances
 from multirank.oracle.compare import Moved
 from multirank.oracle.gaps import Gap
@@ -85,8 +86,7 @@ class StepCheck:
         self._seen.features |= {str(dtype).removeprefix("torch.") for dtype in floats}
         if self._models.has_float8:
             return "float8"
-        may_be_tf32 = torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32
-        if may_be_tf32 and any(one.device.type == "cuda" for one in held):
+        if any(one.device.type == "cuda" for one in held) and numerics.may_use_tf32():
             return "bf16"
         reduced = {compare.noise_of(one.reduced) for one in held if one.trainable}
         return "bf16" if "bf16" in reduced else self._replay.noise()

@@ -201,6 +201,7 @@ class Hooks:
     def _begin_step(self, optimizer: Optimizer) -> None:
         is_skipped = bool(getattr(optimizer, "found_inf", False))  # by a fused step, for a scaler
         self._counts = not is_skipped and self._gate.own(self._watcher.before_step, optimizer)
+        self._open_steps = 1  # a step of the reference that raised was never closed
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if self._open_steps == 1:

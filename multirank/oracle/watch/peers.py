@@ -46,7 +46,7 @@ class Peers:
         return [theirs for stages, theirs in found.items() if stages != self.stages]
 
     def any(self, mine: bool) -> bool:
-        return bool(self.add_up(torch.tensor([float(mine)])))
+        return bool(self.add_up(torch.tensor([float(mine)], device="cpu")))
 
     def anywhere(self, mine: bool) -> bool:
         return any(self.gather_everywhere(mine)) if self.stages else self.any(mine)
@@ -63,7 +63,7 @@ class Peers:
         if not shapes:
             return {}
         parts = [
-            mine[name].flatten() if name in mine else torch.zeros(shape.numel(), dtype=dtype)
+            mine[name].flatten() if name in mine else torch.zeros(shape.numel(), dtype=dtype, device="cpu")
             for name, (shape, dtype) in shapes.items()
         ]
         totals = self.add_up(torch.cat(parts)).split([len(part) for part in parts])

@@ -58,10 +58,14 @@ class UpdateCheck:
         ):
             group.update(
                 {
-                    k: own[k] if torch.is_tensor(own[k]) and own[k].is_cuda else v
+                    k: own[k] if torch.is_tensor(own[k]) and not own[k].is_cpu else v
                     for k, v in first.items()
                 }
             )
+            # Dynamo leaves this on in a step that it compiled. It changes no number, and demands
+            # that the twin's count of steps be on a GPU.
+            if group.get("capturable"):
+                group.update(capturable=False, foreach=False)
         for name in _SET_BY_A_SCALER:
             vars(twin).pop(name, None)
             vars(twin).update({name: getattr(self._real, name)} if name in vars(self._real) else {})

@@ -1,7 +1,9 @@
 // A device that is not the CPU, though its memory and its kernels are the CPU's.
-// As a GPU does, it refuses to compute with a tensor that is on the host.
+// As a GPU does, it refuses to compute with a tensor that is on the host. There is one of it, and
+// asking for another is an error.
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <ATen/ops/_reshape_alias_native.h>
@@ -15,6 +17,12 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
 
+// From ATen/autocast_mode.h, which includes every operator and takes a minute to compile.
+namespace at::autocast {
+TORCH_API ScalarType get_autocast_dtype(DeviceType);
+TORCH_API Tensor cached_cast(ScalarType, const Tensor&, DeviceType);
+}  // namespace at::autocast
+
 namespace {
 
 using at::Tensor;
@@ -24,6 +32,10 @@ using std::optional;
 const Device HERE(c10::kPrivateUse1, 0);
 const Stream ONLY(Stream::DEFAULT, HERE);
 const c10::DispatchKeySet KEYS(c10::DispatchKey::PrivateUse1);
+
+void must_exist(optional<Device> device) {
+  TORCH_CHECK(!device || device->index() <= 0, "invalid device ordinal: there is no ", *device);
+}
 
 struct Memory final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
@@ -38,9 +50,9 @@ struct Memory final : c10::Allocator {
 // Everything is synchronous, so streams and events have nothing to do.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return HERE.type(); }
-  Device exchangeDevice(Device) const override { return HERE; }
+  Device exchangeDevice(Device device) const override { return must_exist(device), HERE; }
   Device getDevice() const override { return HERE; }
-  void setDevice(Device) const override {}
+  void setDevice(Device device) const override { must_exist(device); }
   void uncheckedSetDevice(Device) const noexcept override {}
   c10::DeviceIndex deviceCount() const noexcept override { return 1; }
   Stream getStream(Device) const noexcept override { return ONLY; }
@@ -83,12 +95,14 @@ const bool registered = [] {
 }();
 
 Tensor empty(at::IntArrayRef size, optional<at::ScalarType> dtype, optional<at::Layout>,
-             optional<Device>, optional<bool>, optional<at::MemoryFormat> format) {
+             optional<Device> device, optional<bool>, optional<at::MemoryFormat> format) {
+  must_exist(device);
   return at::detail::empty_generic(size, &memory, KEYS, c10::dtype_or_default(dtype), format);
 }
 
 Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride, optional<at::ScalarType> dtype,
-                     optional<at::Layout>, optional<Device>, optional<bool>) {
+                     optional<at::Layout>, optional<Device> device, optional<bool>) {
+  must_exist(device);
   return at::detail::empty_strided_generic(size, stride, &memory, KEYS,
                                            c10::dtype_or_default(dtype));
 }
@@ -141,6 +155,20 @@ void as_a_gpu_would(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
+template <bool narrow>
+void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::AutocastPrivateUse1);
+  auto dtype = narrow ? at::autocast::get_autocast_dtype(HERE.type()) : at::kFloat;
+  auto cast = [&](const Tensor& tensor) {
+    return at::autocast::cached_cast(dtype, tensor, HERE.type());
+  };
+  for (auto value = stack->end() - op.schema().arguments().size(); value != stack->end(); ++value) {
+    if (value->isTensor()) *value = cast(value->toTensor());
+    if (value->isTensorList()) *value = c10::fmap(value->toTensorVector(), cast);
+  }
+  op.callBoxed(stack);
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty.memory_format", empty);
   m.impl("empty_strided", empty_strided);
@@ -167,5 +195,15 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {
 }
 
 TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
+
+// The operators of CUDA's two lists that a transformer uses.
+TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
+  for (auto name : {"linear", "matmul", "mm", "addmm", "bmm", "baddbmm", "einsum", "conv1d",
+                    "conv2d", "scaled_dot_product_attention"})
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&autocast<true>>());
+  for (auto name : {"layer_norm", "group_norm", "softmax.int", "log_softmax.int", "nll_loss",
+                    "mse_loss", "exp", "log", "rsqrt", "pow.Tensor_Scalar"})
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&autocast<false>>());
+}
 
 }  // namespace

@@ -1,0 +1,90 @@
+"""The fake accelerator of fake.cpp, on which a machine without a GPU rehearses a run on one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import subprocess
+import types
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from multirank import folders
+from multirank.compat import active
+from multirank.launch.gpus.placement import FAKE
+
+NAME = FAKE.device
+
+
+def install() -> None:
+    """Gives this process the device. The first use of a torch builds it, with a C++ compiler."""
+    if not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"):
+        import pytest
+
+        pytest.skip("this torch asks other things of a new device than the fake accelerator has")
+    torch.ops.load_library(_built())
+    torch.utils.rename_privateuse1_backend(NAME)
+    torch._register_device_module(NAME, _module())
+    torch.distributed.Backend.backend_capability["fake"].append(NAME)  # for simulated jobs
+    _teach_inductor()
+    active.note("a fake accelerator, with the CPU's kernels")
+
+
+def _built() -> Path:
+    source, home = Path(__file__).with_suffix(".cpp"), Path(torch.__file__).parent
+    key = hashlib.sha256(source.read_bytes() + torch.__version__.encode()).hexdigest()[:16]
+    library = folders.cache() / "fake-accelerator" / f"{key}.so"
+    with filelock.FileLock(library.with_suffix(".lock")):
+        if not library.exists():
+            abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+            options = ["-std=c++20", "-shared", "-fPIC", abi, f"-I{home}/include", f"-L{home}/lib"]
+            draft = library.with_suffix(".draft")
+            compiler = os.environ.get("CXX", "g++")
+            command = [compiler, *options, str(source), "-lc10", "-ltorch_cpu", "-o", str(draft)]
+            subprocess.run(command, check=True)
+            draft.rename(library)
+    return library
+
+
+def _must_exist(device: Any = None) -> None:
+    if device is not None:
+        torch.empty(0, device=torch.device(NAME, device) if isinstance(device, int) else device)
+
+
+def _module() -> types.ModuleType:
+    """What `torch.cuda` is for a GPU."""
+    module = types.ModuleType(NAME)
+    vars(module).update(
+        Stream=torch.Stream,
+        Event=torch.Event,
+        current_stream=lambda device=None: torch.Stream(),
+        stream=lambda stream: contextlib.nullcontext(),
+        device=lambda device: contextlib.nullcontext(_must_exist(device)),
+        set_device=_must_exist,
+        synchronize=_must_exist,
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        get_amp_supported_dtype=lambda: [torch.bfloat16, torch.float16],
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+        _is_in_bad_fork=lambda: False,
+    )
+    for name in ("set_stream", "manual_seed_all", "empty_cache"):
+        setattr(module, name, lambda *_: None)
+    return module
+
+
+def _teach_inductor() -> None:
+    """The device's memory is the host's, so the C++ that Inductor writes for a CPU runs on it."""
+    from torch._dynamo import device_interface
+    from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
+
+    common.register_backend_for_device(NAME, cpp.CppScheduling, wrapper.PythonWrapperCodegen)
+    common.register_device_op_overrides(NAME, cpu_device_op_overrides.CpuDeviceOpOverrides())
+    device_interface.register_interface_for_device(NAME, device_interface.CpuInterface)

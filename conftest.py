@@ -1,13 +1,16 @@
 """Loads the harness, which gives every test the `torchrun` fixture; adds the suite's options."""
 
 import re
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from multirank import plugin
 
 _TESTS = Path(__file__).parent / "tests"
+_LEFT_OUT = pytest.StashKey[int]()
 # For `-m founding`: of each of these reports, a case that shows its bug, and a control.
 _FOUNDING = {
     "torchtune2682": ("tp-float8-compile-aot-nosp", "tp-float8-eager"),
@@ -25,9 +28,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     option = parser.getgroup("multirank").addoption
     option(
         "--multirank-grid",
-        choices=("smoke", "default", "full"),
+        choices=("smoke", "default", "pairs", "full"),
         default="default",
-        help="the size of the grid of combinations",
+        help="default is sized for a desk; pairs has every pair of values, for a GPU runner or a night",
     )
     option(
         "--multirank-architectures",
@@ -46,6 +49,33 @@ def pytest_configure(config: pytest.Config) -> None:
         named = [config.invocation_params.dir / argument for argument in config.args]
         if _TESTS / "issues" in named and _TESTS / "acceptance" not in named:
             config.args.insert(0, str(_TESTS / "acceptance"))
+
+
+@pytest.hookimpl(wrapper=True)  # so that -k and -m have had their say
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    yield
+    if left_out := [item for item in items if item.get_closest_marker("left_out")]:
+        items[:] = [item for item in items if not item.get_closest_marker("left_out")]
+        config.hook.pytest_deselected(items=left_out)
+        config.stash[_LEFT_OUT] = getattr(config, "workeroutput", {})["left_out"] = len(left_out)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    """Under xdist, only the workers collect."""
+    if count := getattr(node, "workeroutput", {}).get("left_out"):
+        node.config.stash[_LEFT_OUT] = count
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if count := config.stash.get(_LEFT_OUT, 0):
+        terminalreporter.line(
+            f"The {config.option.multirank_grid} grid left out {count} of this selection's cells. "
+            "To run them, add --multirank-grid=pairs."
+        )
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -57,13 +57,20 @@ def main() -> None:
     parser.add_argument(
         "--every", type=int, default=1, metavar="N", help="with --grid, take each Nth cell by cost"
     )
+    parser.add_argument(
+        "--desk",
+        metavar="COMMIT",
+        help="time `pytest -k fsdp2` and a bare `pytest`, beside that commit's founding tests",
+    )
     arguments = parser.parse_args()
     if arguments.every < 1:
         parser.error("--every must be 1 or more")
     print(f"torch {installed.version('torch')}, {machine.cores()} cores\n")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.grid:
-            return grid.measure(Path(folder), arguments.grid, arguments.every)
+            return grid.measure_cells(Path(folder), arguments.grid, arguments.every)
+        if arguments.desk:
+            return grid.measure_desk(Path(folder), arguments.desk)
         if arguments.report:
             return report.measure(Path(folder), arguments.repeats)
         if arguments.soak or arguments.watched:

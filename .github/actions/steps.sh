@@ -104,6 +104,6 @@ run_tests() {
     if [[ -n $TESTS ]]; then
         python -m pytest "${options[@]}" "${tests[@]}" "${more[@]}"
     else
-        multirank run -n auto "${options[@]}" "${more[@]}"
+        multirank run -n auto --multirank-grid=pairs "${options[@]}" "${more[@]}"
     fi
 }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from multirank.cli import (
@@ -66,7 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if passed_on is not None:
         arguments.passed_on += passed_on
     try:
-        return int(COMMANDS[arguments.command].main(arguments))
+        with _ending_as_on_ctrl_c():
+            return int(COMMANDS[arguments.command].main(arguments))
     except BadInput as error:
         print(f"multirank: {error}", file=sys.stderr)
         return 2
@@ -77,6 +80,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("multirank: interrupted", file=sys.stderr)
         return 130
+
+
+@contextlib.contextmanager
+def _ending_as_on_ctrl_c() -> Iterator[None]:
+    """So that a cancelled job or a closed terminal keeps what is finished, and leaves no process."""
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _listed(who: str, modules: Sequence[ModuleType]) -> str:

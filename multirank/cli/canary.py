@@ -19,7 +19,7 @@ from pathlib import Path
 from multirank.bugs import ranges
 from multirank.errors import BadInput
 from multirank.releases.candidates import REPOSITORIES
-from multirank.results import diff, file, markdown, matrix, page
+from multirank.results import diff, file, markdown, matrix, page, relay
 from multirank.results.record import Run, Setting
 from multirank.results.text import code
 
@@ -42,6 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bisect", type=int, default=2, metavar="N", help="failures to bisect (default: 2)"
     )
+    parser.add_argument(
+        "--outputs",
+        type=Path,
+        metavar="FILE",
+        help="add the conclusion, torch's commit and the counts to this, such as $GITHUB_OUTPUT",
+    )
     parser.add_argument("passed_on", nargs="*", metavar="-- BISECT_ARG")
 
 
@@ -60,6 +66,9 @@ def main(arguments: argparse.Namespace) -> int:
     if not last.records:
         report.insert(0, _NO_BASELINE)
     try:
+        if arguments.outputs:
+            with arguments.outputs.open("a", encoding="utf-8") as outputs:
+                outputs.write(relay.outputs(tonight, is_accepted))
         _publish(tonight, folder)
         if is_accepted:
             file.write(accepted, tonight if arguments.accept else _without_creep(tonight, last))

@@ -1,6 +1,6 @@
 """Run tests on many releases, and check the known bugs' versions against them.
 
-Run it again after an interruption: sets that had finished are not repeated.
+Run it again after an interruption: what had finished is kept, and it goes on from there.
 Exit status: 0 if no set has a failure, 1 if one has or could not be run, 2 for bad input.
 """
 

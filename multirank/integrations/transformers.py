@@ -5,13 +5,21 @@ from __future__ import annotations
 import os
 import sys
 
+import multirank
+
 PARALLEL_HOOKS = ("transformers.integrations.tensor_parallel", "transformers.distributed")
 """The modules whose hooks, or functions in place of `forward`, apply a model's own plans."""
 
 
-def use_cpu_ranks() -> None:
-    """Without this, accelerate takes a machine with no GPU to mean that each rank trains alone."""
+def use_cpu_ranks() -> bool:
+    """Whether this rank has no GPU, which accelerate would take to mean that it trains alone."""
+    device = multirank.device()
+    if device.type == "cuda":
+        return False
     os.environ.setdefault("ACCELERATE_USE_CPU", "true")
+    if device.type != "cpu":  # the fake accelerator, which accelerate does not know
+        os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
+    return True
 
 
 def standins() -> list[str]:

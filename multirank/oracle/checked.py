@@ -20,6 +20,8 @@ class Seen(Measured):
     standins: set[str] = field(default_factory=set)
     not_compared: set[str] = field(default_factory=set)
     notes: set[str] = field(default_factory=set)
+    devices: set[str] = field(default_factory=set)
+    """The kinds on which its models computed, whatever the machine has."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Checked:
     notes: list[str]
 
     @classmethod
-    def of(cls, seen: Sequence[Seen], device: str) -> Checked:
+    def of(cls, seen: Sequence[Seen]) -> Checked:
         def joined(sets: Iterable[Iterable[str]]) -> list[str]:
             return sorted(set().union(*sets))
 
@@ -61,7 +63,7 @@ class Checked:
         return cls(
             steps=min(rank.steps for rank in seen),
             ranks=len(seen),
-            device=device,
+            device=" and ".join(joined(rank.devices for rank in seen)),
             wrappers=joined(rank.wrappers for rank in seen),
             features=joined(rank.features for rank in seen),
             compared=list(_comparisons(seen, hidden)),

@@ -8,9 +8,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from multirank.oracle import tolerances
+
+_NARROW = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Gap:
     def is_beyond(self, noise: str) -> bool:
         return not self.size <= self.tolerance(noise)  # so that NaN is beyond
 
+    def is_narrow_miss(self, noise: str) -> bool:
+        """Beyond by so little that a flipped rounding could be the cause. It is still a miss."""
+        is_noisy = self.kind == "gradient scale" and noise != "fp32"
+        return is_noisy and self.tolerance(noise) < self.size <= _NARROW * self.tolerance(noise)
+
 
 @dataclass
 class Measured:
@@ -45,6 +53,33 @@ class Measured:
     gaps: list[Gap] = field(default_factory=list)
     switched_off: list[str] = field(default_factory=list)
     """Features that were asked for and were not at work."""
+
+    @classmethod
+    def of_draws(cls, draws: Sequence[Measured]) -> Measured:
+        """The same steps on other tokens. Each factor is their mean, held to the same tolerance.
+
+        A fault is in every draw and stays; noise is not. All other gaps count as they are.
+        """
+        first = draws[0]
+        scales: dict[tuple[int, str], list[Gap]] = {}
+        gaps = []
+        for gap in (gap for draw in draws for gap in draw.gaps):
+            if gap.kind == "gradient scale":
+                scales.setdefault((gap.step, gap.name), []).append(gap)
+            else:
+                gaps.append(gap)
+        for same in scales.values():
+            # A draw has no such gap if that gradient matched at once.
+            off = sum((gap.factor or 0) - 1 for gap in same) / len(draws)
+            detail = f" (it is {1 + off:.2f} times the reference, over {len(draws)} sets of tokens)"
+            allowed = statistics.fmean(map(first.tolerance, same))
+            gaps.append(
+                dataclasses.replace(
+                    same[0], size=abs(off), detail=detail, factor=1 + off, allowed=allowed
+                )
+            )
+        switched_off = list(dict.fromkeys(off for draw in draws for off in draw.switched_off))
+        return cls(first.noise, first.steps, gaps, switched_off)
 
     def tolerance(self, gap: Gap) -> float:
         return gap.tolerance(self.noise)

@@ -64,7 +64,7 @@ class Store:
         key = hashlib.sha256(repr(wanted).encode()).hexdigest()[:16]
         path = self._root / key
         self._root.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_suffix(".lock")):
+        with _held(path.with_suffix(".lock")):
             if not (path / _FINISHED).exists():
                 shutil.rmtree(path, ignore_errors=True)
                 self._make_room()
@@ -102,6 +102,19 @@ class Store:
     def _has_room(self) -> bool:
         used = _size([self._root, *filter(None, [uv.own_cache()])])
         return used + LARGEST <= self._budget and shutil.disk_usage(self._root).free >= LARGEST
+
+
+@contextlib.contextmanager
+def _held(path: Path) -> Iterator[None]:
+    lock = filelock.FileLock(path)
+    try:
+        holding = lock.acquire(timeout=0)
+    except filelock.Timeout:
+        said = f"  waiting for another multirank, which is using this environment ({path})"
+        print(said, file=sys.stderr, flush=True)
+        holding = lock.acquire()
+    with holding:
+        yield
 
 
 def _last_used(path: Path) -> float:

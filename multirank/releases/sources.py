@@ -15,6 +15,7 @@ _BYSTANDERS = (
     *(f"multirank/{part}" for part in ("cli", "corpus", "export", "releases", "results")),
     *("benchmark", "scripts", "tests/harness"),
 )
+_LISTS = ("pytest.ini", "pairs.txt", "default.txt", "smoke.txt")
 _FOR_THE_CATALOGUE = ("about", "needs", "provided", "upstream", "in_logs")
 _DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -39,7 +40,7 @@ def _files(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink() and not path.name.startswith("."):
             yield from _files(path)
-        elif path.suffix == ".py" or path.name in ("pytest.ini", "default.txt", "smoke.txt"):
+        elif path.suffix == ".py" or path.name in _LISTS:
             yield path
 
 

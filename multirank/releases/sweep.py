@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from multirank.releases import neighbours, sources, trial
-from multirank.releases.environments import Store
+from multirank.releases.environments import Environment, Store
 from multirank.releases.sets import ReleaseSet
 from multirank.releases.trial import NoResults
 from multirank.releases.uv import UvFailed
@@ -64,25 +64,70 @@ class Sweep:
     def _run(self, release: ReleaseSet) -> tuple[Run, bool]:
         """The set's results, and whether they were there already. Raises UvFailed or NoResults."""
         path = self.results_of(release)
-        earlier = file.read(path) if path.exists() else None
         settled = neighbours.settled(release, self.out) if self.thin else []
-        arguments = [*self.pytest_args, *(f"--deselect={test}" for test in settled)]
+        grid = [] if self.here else ["--multirank-grid=pairs"]
+        arguments = [*grid, *self.pytest_args, *(f"--deselect={test}" for test in settled)]
         asked = repr((release, arguments, self._sources))
         fingerprint = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        if earlier and earlier.complete and earlier.setting.sweep == fingerprint and not self.again:
+        if (earlier := self._earlier(path, fingerprint)) and earlier.complete:
             return earlier, True
         with self.store.environment(release.install, release.python) as environment:
-            run = trial.run(environment, _narrowed(arguments, release.only), here=self.here)
-        run.setting.sweep = fingerprint
-        run.records = {name: _compact(r, run.setting.seed) for name, r in run.records.items()}
-        is_part = self.keep_others and (self.pytest_args or not run.complete)
-        return keep(path, run, lambda name: bool(is_part)), False
+            earlier = self._earlier(path, fingerprint)  # another sweep may have had it meanwhile
+            if earlier and earlier.complete:
+                return earlier, True
+            return self._go_on(release, environment, arguments, fingerprint, earlier), False
+
+    def _earlier(self, path: Path, fingerprint: str) -> Run | None:
+        """What the same code and arguments have left."""
+        earlier = file.read(path) if path.exists() else None
+        return earlier if earlier and earlier.setting.sweep == fingerprint and not self.again else None
+
+    def _go_on(
+        self,
+        release: ReleaseSet,
+        environment: Environment,
+        arguments: list[str],
+        fingerprint: str,
+        begun: Run | None,
+    ) -> Run:
+        done = _done(begun) if begun else {}
+
+        def store(run: Run) -> Run:
+            setting = dataclasses.replace(begun.setting if begun else run.setting, sweep=fingerprint)
+            records = done | {name: _compact(r, setting.seed) for name, r in run.records.items()}
+            is_part = self.keep_others and bool(self.pytest_args or not run.complete)
+            return keep(self.results_of(release), Run(setting, records, run.complete), lambda _: is_part)
+
+        rest = [*_narrowed(arguments, release.only), *(f"--deselect={test}" for test in done)]
+        try:
+            return store(trial.run(environment, rest, here=self.here, keep=store))
+        except NoResults as error:
+            if not (begun and done and error.selected_nothing):
+                raise
+            return store(Run(begun.setting, {}, complete=True))
+
+
+def _done(interrupted: Run) -> dict[str, Record]:
+    """The tests that need not run again. pytest deselects by the start of an id, so only those with
+    parameters, whose ids have a clear end."""
+    return {
+        name: record
+        for name, record in interrupted.records.items()
+        if name.endswith("]") and record.date >= interrupted.setting.started
+        if not record.has_failed
+    }
 
 
 def keep(path: Path, run: Run, stays: Callable[[str], bool]) -> Run:
-    """Writes the run, with the earlier results that it didn't repeat and that should stay."""
+    """Writes the run, with the earlier results that it didn't repeat and that should stay.
+
+    Results of other versions cannot share its head, so they are set aside.
+    """
     earlier = file.read(path) if path.exists() else None
-    kept = earlier.records if earlier and _alike(earlier, run) else {}
+    if earlier and not _alike(earlier, run):
+        file.set_aside(path)
+        earlier = None
+    kept = earlier.records if earlier else {}
     records = {name: record for name, record in kept.items() if stays(name)} | run.records
     setting = run.setting
     if earlier and records.keys() != run.records.keys():  # it holds more than it selected

@@ -6,7 +6,7 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pytest
@@ -27,7 +27,14 @@ class NoResults(Exception):
         self.selected_nothing = status == pytest.ExitCode.NO_TESTS_COLLECTED
 
 
-def run(environment: Environment, arguments: Sequence[str], *, here: bool) -> Run:
+def run(
+    environment: Environment,
+    arguments: Sequence[str],
+    *,
+    here: bool,
+    keep: Callable[[Run], object] = lambda so_far: None,
+) -> Run:
+    """`keep` is given what has finished: now and then, and on an interruption."""
     with tempfile.TemporaryDirectory(prefix="multirank-trial-") as folder:
         results, log = Path(folder, "results.jsonl"), Path(folder, "pytest.log")
         own = ["-q", "-p", "no:cacheprovider", f"--multirank-results={results}"]
@@ -37,15 +44,26 @@ def run(environment: Environment, arguments: Sequence[str], *, here: bool) -> Ru
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_PROGRESS_EVERY)
                     break
-                with contextlib.suppress(file.BadResults):
-                    progress(f"  {len(file.read(results).records)} tests done")
-        finally:
+                if so_far := _finished(results):
+                    keep(so_far)
+                    progress(f"  {len(so_far.records)} tests done")
+        except BaseException:
             process.kill()
             process.wait()
-        with contextlib.suppress(file.BadResults):
-            if (found := file.read(results)).records:
-                return found
+            if so_far := _finished(results):
+                keep(so_far)
+                progress(f"  the results of {len(so_far.records)} tests are kept")
+            raise
+        if found := _finished(results):
+            return found
         raise NoResults(output.tail(log, 8), process.returncode)
+
+
+def _finished(results: Path) -> Run | None:
+    with contextlib.suppress(file.BadResults):
+        if (found := file.read(results)).records:
+            return found
+    return None
 
 
 def progress(text: str) -> None:

@@ -23,7 +23,7 @@ NAME = "\0"
 _WORTH_A_PROCESS = 4_000_000  # bytes of results
 _AS_THEY_ARE = operator.attrgetter(
     *("verdict", "device", "signature", "failure", "skip_reason"),
-    *("mismatch_size", "reruns", "shared_gpus"),
+    *("mismatch_size", "reruns", "shared_gpus", "commit", "commit_date"),
 )
 
 
@@ -46,6 +46,7 @@ def of(run: Run) -> Condensed:
         key = (
             _AS_THEY_ARE(record),
             rerun,
+            record.date[:10],
             tuple(record.features),
             tuple(record.standins),
             *[(bug.id, bug.when, bug.verdict) for bug in record.bugs],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from multirank.bugs.verdicts import FAILING
 from multirank.results import diff as diffs
-from multirank.results import headings, links, matrix
+from multirank.results import headings, links, matrix, origin
 from multirank.results.record import Run
 from multirank.results.text import code
 
@@ -51,7 +51,7 @@ def the_matrix(runs: Sequence[Run], folder: Path = Path()) -> str:
     runs = headings.in_order(runs)[::-1]
     heads = [code(", ".join(lines)) for lines in headings.of(runs)]
     bugs = matrix.bug_rows(runs)
-    lines = _table(["run", "tests run", "failing", "bugs"], _summaries(runs, heads, bugs))
+    lines = _table(["run", "tests run", "failing", "bugs", "age"], _summaries(runs, heads, bugs))
     by_bug = [[_in_words(row, folder), *(_on(*cell) for cell in row.cells)] for row in bugs]
     by_feature = [
         [code(name), *(_counted(tests, run) for run in runs)]
@@ -76,7 +76,8 @@ def _summaries(
         states = Counter(row.cells[column][0] for row in bugs)
         present = "; ".join(f"{states[state]} {state}" for state in matrix.PRESENT if states[state])
         tests += "" if run.complete else ", incomplete"
-        rows.append([head, tests, str(failing), present or "none"])
+        age = code(origin.age(run.records.values()))
+        rows.append([head, tests, str(failing), present or "none", age])
     return rows
 
 

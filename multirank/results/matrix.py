@@ -15,7 +15,7 @@ from multirank.bugs import ranges
 from multirank.bugs.verdicts import SHOWN, WORST_FIRST
 from multirank.corpus import catalogue
 from multirank.corpus.entries import Entry
-from multirank.results import headings
+from multirank.results import headings, origin
 from multirank.results.record import Record, Run
 
 IN_RANGE = "in range, not run"
@@ -48,7 +48,7 @@ def describe(run: Run) -> str:
     setting = run.setting
     versions = ", ".join(f"{name} {found}" for name, found in setting.versions.items() if found)
     gpus = f", {headings.gpus(setting)}" if setting.gpus else ""
-    return f"{versions}; {setting.device} with {setting.backend}{gpus}; {setting.started}"
+    return f"{versions}; {setting.device} with {setting.backend}{gpus}; {origin.age(run.records.values())}"
 
 
 def counts(records: Iterable[Record]) -> str:

@@ -43,6 +43,10 @@ class Record:
     standins: list[str] = field(default_factory=list)
     gaps: dict[str, list[float]] = field(default_factory=dict)
     """For each kind of comparison, the gap that came nearest to its tolerance, and that."""
+    date: str = ""
+    """When it ended. A sweep's file holds records of many runs, so its head cannot say."""
+    commit: str = ""
+    commit_date: str = ""
 
     @property
     def has_failed(self) -> bool:

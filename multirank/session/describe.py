@@ -11,12 +11,16 @@ from multirank.launch.options import Options
 from multirank.results.record import Setting
 
 
+def now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+
+
 def this_run(chosen: Options) -> Setting:
     where = placement.usual(chosen)
     others = {package: installed.version(package) for package in installed.ALSO_RECORDED}
     ours = {"python": platform.python_version(), "multirank": __version__}
     return Setting(
-        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        started=now(),
         versions=installed.versions() | others | ours,
         device=where.device,
         backend=where.backend,

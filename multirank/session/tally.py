@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from multirank.launch.options import Options
-from multirank.results import file, markdown, text
+from multirank.results import file, markdown, origin, text
 from multirank.results.record import Record, Run, Setting
 from multirank.session import collection, describe, judging, options, selection, summary
 
@@ -41,6 +41,9 @@ class Tally:
         self._writer: file.Writer | None = None
         self._lost_results = False
         self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
+        # Other projects' runs load this plugin too, and most keep no results.
+        is_kept = self._path is not None or self._step_summary
+        self._commit = origin.commit_of(config.rootpath) if is_kept else ("", "")
 
     def _header(self) -> list[str]:
         self._header_shown = True
@@ -98,6 +101,7 @@ class Tally:
         if earlier is not None and earlier.has_failed and not record.has_failed:
             return  # a failed subtest stays a failure
         record.reruns += self._reruns.get(record.id, 0)
+        record.date, (record.commit, record.commit_date) = describe.now(), self._commit
         self._records[record.id] = record
         if self._writer is not None:
             with self._writing():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fixtures import faults
+from fixtures import evidence, faults
 from fixtures.gaps import Mismatch, assert_matches_reference
 from fixtures.grid import cells
 
@@ -35,7 +35,7 @@ GRADIENT = ("gradient", "gradient scale")
     ],
 )
 def test_fault(torchrun, fault, kinds, cell, tmp_path):
-    ranks = torchrun(faults.with_fault, fault, cell, tmp_path, nproc=torchrun.nproc)
+    ranks = evidence.gather(torchrun, faults.with_fault, fault, cell, tmp_path, nproc=torchrun.nproc)
     with pytest.raises(Mismatch) as raised:
         assert_matches_reference(ranks)
     assert raised.value.findings[0].kind in kinds

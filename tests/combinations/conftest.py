@@ -25,17 +25,21 @@ def properties(request):
 def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
         chosen = {*of_size(metafunc), *asked_for(metafunc.config)}
-        metafunc.parametrize(
-            "cell",
-            [
-                pytest.param(
-                    cell, id=cell.name, marks=[r.mark for r in RULES if r.applies_to(cell)]
-                )
-                for cell in sorted(chosen, key=lambda cell: (cell.cost, cell.name))
-            ],
-        )
+        # The others are made too, so that the summary can say how many of them -k would have taken.
+        every = sorted({*chosen, *listed("pairs")}, key=lambda cell: (cell.cost, cell.name))
+        metafunc.parametrize("cell", [case(cell, cell in chosen) for cell in every])
     if "to_reduce" in metafunc.fixturenames:
         metafunc.parametrize("to_reduce", [named(metafunc.config.option.multirank_reduce)])
+
+
+def case(cell, is_chosen):
+    marks = [rule.mark for rule in RULES if rule.applies_to(cell)]
+    left_out = [] if is_chosen else [pytest.mark.left_out]
+    return pytest.param(cell, id=cell.name, marks=[*marks, *left_out])
+
+
+def listed(size):
+    return cells.read(Path(__file__).with_name(f"{size}.txt"))
 
 
 def named(name):
@@ -47,8 +51,7 @@ def named(name):
 
 def of_size(metafunc):
     size = metafunc.config.option.multirank_grid
-    listed = cells.read(Path(__file__).with_name("smoke.txt" if size == "smoke" else "default.txt"))
-    return [*listed, *combinations(metafunc)] if size == "full" else listed
+    return [*listed("pairs"), *combinations(metafunc)] if size == "full" else listed(size)
 
 
 def combinations(metafunc):
@@ -61,10 +64,11 @@ def combinations(metafunc):
 
 
 def asked_for(config):
-    """A cell outside the chosen size can be named too: in a test's id, or in -k."""
+    """A cell outside the chosen size can be named too: in a test's id, in -k, or by --lf."""
     for argument in config.args:
         if found := re.search(r"::test_cell\[(.*)\]$", argument):
             yield named(found[1])
-    for word in config.option.keyword.split():
+    failed = config.cache.get("cache/lastfailed", {}) if config.getoption("lf", False) else ()
+    for word in re.findall(r"[\w-]+", " ".join([config.option.keyword, *failed])):
         with contextlib.suppress(ValueError):
             yield cells.parse(word)

@@ -3,6 +3,7 @@
 conftest.py chooses the cells. docs/grid.md has the axes, and docs/oracle.md the comparison.
 """
 
+from fixtures import evidence
 from fixtures.gaps import assert_matches_reference, require
 from fixtures.grid import build
 from fixtures.grid.cells import SIMULATED
@@ -22,11 +23,11 @@ def run_cell(torchrun, cell, tmp_path, seed, properties):
     if cell.has("threads64"):
         (runs,) = torchrun(build.train_in_threads, cell, seed, nproc=1)
     elif cell.has("reshard"):
-        saving = torchrun(build.train_and_save, cell, tmp_path, seed, nproc=2 * ranks)
+        saving = evidence.gather(torchrun, build.train_and_save, cell, tmp_path, seed, nproc=2 * ranks)
         assert_matches_reference(saving)
-        runs = torchrun(build.load_and_train, cell, tmp_path, seed, nproc=ranks)
+        runs = evidence.gather(torchrun, build.load_and_train, cell, tmp_path, seed, nproc=ranks)
     else:
-        runs = torchrun(build.train, cell, tmp_path, seed, nproc=ranks)
+        runs = evidence.gather(torchrun, build.train, cell, tmp_path, seed, nproc=ranks)
     for run in runs:
         properties += [(f"gap/{run.noise}/{kind}", size) for kind, size in run.worst().items()]
     properties += [("not compared", name) for name in runs[0].hidden()]

@@ -9,6 +9,7 @@ import pytest
 from packaging.metadata import Metadata
 
 from multirank import cli, folders, installed
+from multirank.results import file, origin
 
 
 @pytest.mark.slow
@@ -45,6 +46,9 @@ def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
     assert f"rootdir: {site / 'multirank' / 'suite'}" in done.stdout
     assert " 1 passed, " in done.stdout
     assert "multirank run 'tests/issues/test_ao2586" in (elsewhere / "r").read_text()
+    if (folders.suite() / ".git").exists():
+        (record,) = file.read(elsewhere / "r").records.values()
+        assert (record.commit, record.commit_date) == origin.commit_of(folders.suite()) != ("", "")
     assert "### multirank: 1 passed" in (tmp_path / "md").read_text()
 
 

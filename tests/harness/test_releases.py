@@ -1,10 +1,13 @@
 """Sweep and bisect, with real uv and environments, on a local index of tiny pretend packages."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 from packaging.version import Version
-from support import nightly, record, run_of
+from support import eventually, nightly, record, run_of
 
 from multirank import cli, folders
 from multirank.errors import BadInput
@@ -81,6 +84,47 @@ def test_sweep_keeps_results_proposes_a_range_and_resumes(index, tmp_path, monke
     assert "n5: 1 passed (from before)\nn6: 1 regressed\n" in said
     assert f"is regressed on n6\n  a range that agrees: when='torchao>={nightly(6)}'" in said
     assert file.read(tmp_path / "project/sweep/n6.jsonl").setting.versions["torchao"] == nightly(6)
+
+
+HALTING = """
+import os, pathlib, time, pytest
+
+@pytest.mark.parametrize("name", "abc")
+def test_it(name):
+    with open("ran", "a") as ran:
+        ran.write(name)
+    while name == "b" and not os.path.exists("go on"):
+        time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_an_interrupted_sweep_keeps_what_it_finished_and_the_next_says_that_it_waits(
+    index, tmp_path, monkeypatch, number
+):
+    def start():
+        command = [sys.executable, "-m", "multirank", "sweep", "--here", "--sets=sets.ini"]
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+
+    monkeypatch.setenv("UV_INDEX", index)
+    here = tmp_path / "project"
+    (here / "test_it.py").write_text(HALTING)
+    (here / "sets.ini").write_text(f"[n]\ninstall = torchao=={nightly(5)}\n")
+    with start() as first:
+        try:
+            assert eventually(lambda: (here / "ran").exists() and "b" in (here / "ran").read_text(), 120)
+            second = start()
+            assert any("waiting for another multirank" in line for line in second.stderr)
+            first.send_signal(number)
+            assert first.wait(30) == 130
+            kept = file.read(here / "sweep" / "n.jsonl")
+        finally:
+            (here / "go on").touch()
+    with second:
+        assert second.wait(60) == 0
+    assert (list(kept.records), kept.complete) == (["test_it.py::test_it[a]"], False)
+    whole = file.read(here / "sweep" / "n.jsonl")
+    assert (len(whole.records), whole.complete, (here / "ran").read_text()) == (3, True, "abbc")
 
 
 def test_a_thin_sweep_runs_what_differs_around_a_set(index, tmp_path, monkeypatch, capsys):

@@ -10,8 +10,12 @@ import pytest
 
 from fixtures.grid import cells, covering, reducing, selecting
 from multirank import folders
+from multirank.bugs import marker, ranges
+from multirank.results import file
 
 GRID = folders.suite() / "tests" / "combinations"
+RULES = runpy.run_path(str(GRID / "known_bugs.py"))["RULES"]
+DESK = cells.read(GRID / "default.txt")
 FEATURES = ("fsdp1", "fsdp2", "hsdp", "ddp", "tp", "float8", "eager", "compile")
 FEATURES += ("pipeline", "moe", "lora", "muon", "trainer")
 REPORTS = ("torchtune2682", "ao2586", "ao2074", "ao652", "pytorch111317")
@@ -71,10 +75,57 @@ def test_each_word_selects_just_what_it_says(collected):
     )
 
 
-def test_the_default_grid_covers_what_it_must():
-    chosen = cells.read(GRID / "default.txt")
-    rules = runpy.run_path(str(GRID / "known_bugs.py"))["RULES"]
-    assert covering.extend(chosen, rules) == chosen, "run scripts/cover"
+def test_pairs_covers_what_it_must():
+    chosen = cells.read(GRID / "pairs.txt")
+    assert covering.extend(chosen, RULES) == chosen, "run scripts/cover"
+
+
+def bugs_met(cell, versions):
+    bugs = [marker.parse(r.mark.args, r.mark.kwargs) for r in RULES if r.applies_to(cell)]
+    return {bug.id for bug in bugs if ranges.locate(bug.when, versions.get).inside}
+
+
+def test_the_desk_grid_uses_every_value_but_the_threads():
+    def values(chosen):
+        return {value for cell in chosen for value in cell.ids}
+
+    assert set(cells.VALUES) - values(DESK) == {"threads64"}
+    with_fsdp2 = [cell for cell in DESK if cell.has(cells.FSDP2)]
+    possible = [cell for cell in cells.read(GRID / "pairs.txt") if cell.has(cells.FSDP2)]
+    assert values(possible) - values(with_fsdp2) == {"threads64"}
+    assert any(cell.has("inductor", cells.COMPILED_MODEL, "real") for cell in with_fsdp2)
+
+
+@pytest.mark.parametrize("word", ["fsdp2", ""])
+def test_the_desk_shows_each_bug_that_a_stored_run_has_shown(word):
+    """A cell that has not run on a release counts there only if no other bug could come first."""
+    missing = set()
+    for path in (folders.suite() / "releases").glob("*.jsonl"):
+        run = file.read(path)
+        shown = {
+            test: {bug.id for bug in record.bugs if bug.verdict == "known"}
+            for test, record in run.records.items()
+            if word in test and not test.startswith("tests/architectures")
+        }
+        at_the_desk = [bugs for test, bugs in shown.items() if test.startswith("tests/issues")]
+        for cell in (cell for cell in DESK if word in cell.name):
+            met = bugs_met(cell, run.setting.versions)
+            test = f"tests/combinations/test_grid.py::test_cell[{cell.name}]"
+            at_the_desk.append(shown.get(test, met if len(met) == 1 else set()))
+        missing |= {(path.stem, b) for b in set().union(*shown.values()) - set().union(*at_the_desk)}
+    assert missing == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_the_summary_counts_the_selected_cells_that_were_left_out(workers):
+    plain = cells.PLAIN.name
+    others = [c for c in cells.read(GRID / "pairs.txt") if c.has("muon") and c not in DESK]
+    selection = f"({plain}) or (muon and not {' and not '.join(c.name for c in DESK)})"
+    command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "-k", selection, GRID]
+    done = subprocess.run(command, cwd=folders.suite(), capture_output=True, text=True)
+    assert f"left out {len(others)} of this selection's cells" in done.stdout
+    assert "\n1 passed" in done.stdout
 
 
 def test_the_smoke_grid_has_every_value_that_is_quick():
@@ -94,7 +145,7 @@ def test_a_selection_from_the_full_grid_has_just_what_it_names():
 
 
 def test_a_name_gives_back_its_cell():
-    for cell in cells.read(GRID / "default.txt"):
+    for cell in cells.read(GRID / "pairs.txt"):
         assert cells.parse(cell.name) == cell
 
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 
-from fixtures import available, bugs, models, widths
+from fixtures import available, bugs, evidence, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
@@ -69,4 +69,5 @@ def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
     ],
 )
 def test_graph_break_in_attention(torchrun, backend, options):
-    assert_matches_reference(torchrun(train, backend, nproc=torchrun.nproc, **options))
+    ranks = evidence.gather(torchrun, train, backend, nproc=torchrun.nproc, **options)
+    assert_matches_reference(ranks)

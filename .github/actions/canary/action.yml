@@ -23,6 +23,27 @@ inputs:
   name:
     description: Tells this canary's baseline from others in the repository. The default is the device.
 
+# What PyTorch's cross-repository CI relay takes. A job that failed before it had results has none.
+outputs:
+  conclusion:
+    description: success if nothing is worse than the baseline, else failure.
+    value: ${{ steps.judge.outputs.conclusion }}
+  torch-commit:
+    description: The commit that tonight's torch was built from.
+    value: ${{ steps.judge.outputs.torch-commit }}
+  passed:
+    description: How many tests passed.
+    value: ${{ steps.judge.outputs.passed }}
+  failed:
+    description: How many tests failed, whether or not they failed in the baseline too.
+    value: ${{ steps.judge.outputs.failed }}
+  skipped:
+    description: How many tests were skipped, or met a known bug.
+    value: ${{ steps.judge.outputs.skipped }}
+  test-results:
+    description: Those three counts, as JSON.
+    value: ${{ steps.judge.outputs.test-results }}
+
 runs:
   using: composite
   steps:
@@ -99,6 +120,7 @@ runs:
           echo "The next step judges these results."
 
     - name: Compare with the baseline, and bisect
+      id: judge
       shell: bash
       env:
         INDEX: ${{ inputs.index }}
@@ -109,7 +131,7 @@ runs:
         NAME: ${{ steps.start.outputs.name }}
       run: |
         source "$GITHUB_ACTION_PATH/../steps.sh"
-        judge=()
+        judge=("--outputs=$GITHUB_OUTPUT")
         [[ $ACCEPT != true ]] || judge+=(--accept)
         # After the first night, a folder without a baseline means that the cache lost it.
         [[ $GITHUB_RUN_NUMBER == 1 ]] || judge+=(--require-baseline)

@@ -124,6 +124,7 @@ runs:
         key: ${{ steps.start.outputs.kernels }}
 
     - name: Check that ranks work here
+      id: acceptance
       shell: bash
       env:
         TESTS: ${{ inputs.tests }}
@@ -132,7 +133,8 @@ runs:
       run: |
         source "$GITHUB_ACTION_PATH/../steps.sh"
         multirank doctor
-        [[ -n $TESTS ]] || multirank run -m acceptance "--multirank-device=$DEVICE"
+        [[ -n $TESTS ]] || multirank run -m acceptance "--multirank-device=$DEVICE" \
+          "--multirank-results=$SCRATCH/results/acceptance.jsonl"
 
     - name: Run the tests
       id: tests
@@ -152,7 +154,7 @@ runs:
           multirank report "$ROOT"/releases/*.jsonl -o "$SCRATCH/durations.json"
           share+=("--durations-path=$SCRATCH/durations.json")
         fi
-        run_tests "$SCRATCH/results.jsonl" "${share[@]}"
+        run_tests "$SCRATCH/results/results.jsonl" "${share[@]}"
 
     - name: Check that the suite used the GPUs
       if: ${{ !cancelled() && steps.tests.outcome != 'skipped' && inputs.device == 'cuda' && !inputs.tests }}
@@ -161,7 +163,7 @@ runs:
         GPUS: ${{ inputs.gpus }}
       run: |
         source "$GITHUB_ACTION_PATH/../steps.sh"
-        multirank audit "$SCRATCH/results.jsonl" --gpus "$GPUS" --sweep "$ROOT"/releases/*.jsonl
+        multirank audit "$SCRATCH/results/results.jsonl" --gpus "$GPUS" --sweep "$ROOT"/releases/*.jsonl
 
     - name: Save the kernels
       if: ${{ !cancelled() && steps.tests.outcome != 'skipped' && inputs.cache == 'true' && steps.kernels.outputs.cache-hit != 'true' }}
@@ -171,9 +173,9 @@ runs:
         key: ${{ steps.start.outputs.kernels }}
 
     - name: Publish the results
-      if: always() && steps.tests.outcome != 'skipped'
+      if: always() && steps.acceptance.outcome != 'skipped'
       uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.start.outputs.artifact }}
-        path: ${{ runner.temp }}/multirank/results.jsonl
+        path: ${{ runner.temp }}/multirank/results
         overwrite: true

@@ -66,11 +66,11 @@ def conclude(launched: Launched, steps: int) -> Checked:
             "the run ended with no optimizer step after a backward pass. Steps are seen where "
             "they are taken by a torch.optim.Optimizer, in the processes that torchrun starts"
         )
-    checked = Checked.of(seen, launched.where.device)
+    checked = Checked.of(seen)
     if checked.hidden and all(row.kind != "gradient" for row in checked.compared):
         raise NotChecked("every gradient is too noisy to compare. Take more steps, or more tokens")
     missed = [f"steps after {checked.steps}: the run ended there"] * (checked.steps < steps)
-    missed += [_SHARED] * (launched.where.backend == "staged")
+    missed += [_SHARED] * (launched.where.backend == "staged" and checked.device != "cpu")
     not_compared = [_NEVER_COMPARED, *missed, *checked.not_compared]
     return dataclasses.replace(checked, not_compared=not_compared)
 
@@ -84,8 +84,8 @@ def _explained(error: BaseException, where: Placement) -> BaseException:
     headline = str(error).partition("\n")[0]
     if where.shared and any("invalid device ordinal" in text for text in failure.errors):
         return NotChecked(
-            "the run asks for a GPU by its rank, and these ranks share fewer. Take the GPU that "
-            f"LOCAL_RANK names, or check it on a machine with a GPU for each rank.\n{headline}"
+            "these ranks share GPUs, and the run names one of the missing ones in a way that the "
+            f"check cannot redirect. Check it on a machine with a GPU for each rank.\n{headline}"
         )
     is_in_cuda = any(place.endswith("torch/cuda/__init__.py") for place in failure.places)
     if where.device == "cpu" and (is_in_cuda or any(map(_NEEDS_CUDA.search, failure.errors))):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import importlib
 import inspect
@@ -58,6 +59,7 @@ _DYNAMOS_TABLES = (
     ("torch._dynamo.variables.torch", "get_overridable_functions"),
     ("torch._dynamo.backends.registry", "_lazy_import"),
 )
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def load(wanted: Preload | None) -> Preloaded:
     gc.collect()
     gc.freeze()  # or a rank's first collection would copy every page that it shares with us
     if wanted and wanted.quick_compiles:
-        gc.set_threshold(20_000)  # tracing makes objects by the million
+        _keep_garbage()
     variables = {name: value for name, value in os.environ.items() if name not in before}
     return Preloaded(variables, Ready(sorted(read), unsafe, left_out))
 
@@ -95,6 +97,17 @@ def load(wanted: Preload | None) -> Preloaded:
 def clean_up() -> None:
     """Lets the imported modules remove their temporary files, without a slow interpreter exit."""
     atexit._run_exitfuncs()
+
+
+def _keep_garbage() -> None:
+    """A rank is short-lived, and tracing makes objects by the million."""
+    gc.set_threshold(200_000)
+    with contextlib.suppress(KeyError, AttributeError):  # a release that collects no more than that
+        sys.modules["torch._dynamo.config"].run_gc_after_compile = False
+    # glibc would hand each freed tensor back to the system, and take a fault for each new page.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def _import(module: str) -> None:

@@ -10,6 +10,7 @@ from torch import nn
 import multirank
 from multirank.compat import active, gloo, inductor, memory, norms, streams
 from multirank.integrations import torchao, transformers
+from multirank.launch import current
 from multirank.oracle import layouts
 from multirank.oracle.checked import Seen
 from multirank.oracle.layouts import fsdp1
@@ -18,10 +19,9 @@ from multirank.oracle.layouts import fsdp1
 def before_the_run() -> None:
     # Or compiled dropout draws other masks than the reference does.
     inductor.random_numbers_as_eager_does()
-    if _is_on_cpu():
-        inductor.scalar_kernels()
-        norms.summing_in_fp32()
-        transformers.use_cpu_ranks()
+    inductor.scalar_kernels()
+    norms.summing_in_fp32()
+    transformers.use_cpu_ranks()
 
 
 def after_joining() -> None:
@@ -44,6 +44,10 @@ def before_wrapping(arguments: dict[str, Any]) -> None:
 
 
 def after_wrapping(model: nn.Module) -> None:
+    if not _is_on_cpu() and _keeps_to_the_cpu(model):
+        current.enter("cpu")
+        before_the_run()
+        after_joining()
     if not (_is_on_cpu() and dist.is_initialized()):
         return
     if layouts.wrappers(model) & {"FSDP2", "HSDP"}:
@@ -53,6 +57,12 @@ def after_wrapping(model: nn.Module) -> None:
         gloo.for_partial_averages()
     if any(map(torchao.is_float8, model.modules())):
         gloo.for_float8()
+
+
+def _keeps_to_the_cpu(model: nn.Module) -> bool:
+    """On a machine with GPUs too, a script may train with the CPU and gloo."""
+    is_gloo = dist.is_initialized() and dist.get_backend() == "gloo"
+    return is_gloo and {one.device.type for one in layouts.held(model)} == {"cpu"}
 
 
 def names(seen: Seen) -> set[str]:

@@ -116,6 +116,7 @@ class Watcher:
                 "backward reached no module that was seen to run. The check follows a model that "
                 "is called as model(...), in the main thread"
             )
+        self.seen.devices |= {one.device.type for one in held}
         sizes = {one.name: one.elements for one in held}
         if any(theirs != sizes for theirs in peers.gather(sizes)):
             raise NotChecked(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from multirank.bugs import facts, recipes
 from multirank.corpus.entries import Entry
-from multirank.results import condensed, diff, headings, links, matrix, text
+from multirank.results import condensed, diff, headings, links, matrix, origin, text
 from multirank.results.record import NOT_FINITE, Record, Run, Setting
 
 _CELL_NAMES_ONLY = ("own", "real", "first512", "last512", "plain")
@@ -59,6 +59,7 @@ def of(given: Sequence[Run], folder: Path) -> dict[str, Any]:
                 "heading": heading,
                 "device": run.setting.device,
                 "complete": run.complete,
+                "days": origin.days(run.records.values()),
                 "about": matrix.describe(run),
             }
             for run, heading in zip(runs, headings.of(runs), strict=True)
@@ -130,6 +131,8 @@ def _outcome(record: Record, rerun: str) -> Shown:
 
 
 def _notes(record: Record) -> Iterator[str]:
+    if record.date:
+        yield text.plain(f"run on {origin.days([record])}, from {origin.commits([record])}")
     if record.shared_gpus:
         yield "its ranks shared GPUs"
     if record.standins:

@@ -3,13 +3,14 @@ const SECTIONS = new Map([["summary", ""], ["bugs", "Bugs"], ["combinations", "C
 const small = (text, className = "") => text && element("small", { className }, ...[text].flat());
 
 const headingOf = remembered((column) => {
-  const { heading, about, complete } = data.runs[column];
+  const { heading, about, days, complete } = data.runs[column];
   const { ran } = tallyOf(data.tests, column);
   return element(
     "th",
     { scope: "col", title: about },
     element("b", {}, heading[0]),
     ...heading.slice(1).map((line) => small(line)),
+    small(days && `run on ${days}`, "age"),
     small(ran < data.tests.length && `partial: ${ran} of ${data.tests.length}`, "warning"),
     small(!complete && "incomplete", "warning"),
   );

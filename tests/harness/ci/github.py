@@ -66,6 +66,8 @@ class GitHub:
     variables: dict = field(default_factory=dict)
     overrides: dict = field(default_factory=dict)
     """Inputs of our actions that stand in for what this machine lacks."""
+    relayed: list = field(default_factory=list)
+    """What PyTorch's relay would have been sent."""
     runs: int = 0
     log: str = ""
 
@@ -156,7 +158,12 @@ class GitHub:
             assert given.keys() <= action["inputs"].keys()
             defaults = {key: spec.get("default", "") for key, spec in action["inputs"].items()}
             inner = context | {"inputs": defaults | given | self.overrides, "steps": {}}
-            return self._steps(action["runs"]["steps"], inner, {"GITHUB_ACTION_PATH": home})
+            worked = self._steps(action["runs"]["steps"], inner, {"GITHUB_ACTION_PATH": home})
+            outputs.update({k: fill(v["value"], inner) for k, v in action.get("outputs", {}).items()})
+            return worked
+        if name.endswith("/cross-repo-ci-relay-callback"):
+            self.relayed.append(given)
+            return True
         path, cache = workspace / given.get("path", ""), self.folder / "cache"
         match name.removeprefix("actions/"):
             case "checkout":

@@ -7,6 +7,7 @@ import sysconfig
 import zipfile
 
 import pytest
+import yaml
 from github import ROOT, GitHub
 
 from multirank import installed
@@ -66,6 +67,28 @@ def test_another_project_gets_the_gpu_job(github, tmp_path):
         assert "Install the rest" not in github.log
 
 
+RED_ACCEPTANCE = """#!/bin/bash
+for word; do
+    [[ $word != --multirank-results=* ]] || install -D /dev/null "${word#*=}"
+done
+[[ $1 == doctor ]]
+"""
+
+
+def test_a_red_acceptance_run_publishes_its_results(github):
+    home = ROOT / ".github" / "actions" / "gpu"
+    steps = yaml.safe_load((home / "action.yml").read_text())["runs"]["steps"]
+    first = [step["name"] for step in steps].index("Check that ranks work here")
+    for folder in ("bin", "workspace"):
+        (github.folder / folder).mkdir(parents=True)
+    (github.folder / "bin" / "multirank").write_text(RED_ACCEPTANCE)
+    (github.folder / "bin" / "multirank").chmod(0o755)
+    started = {"start": {"outputs": {"artifact": "results"}}}
+    context = {"steps": started, "runner": {"temp": str(github.folder / "temp")}}
+    assert not github._steps(steps[first:], context, {"GITHUB_ACTION_PATH": home})
+    assert (github.folder / "artifacts" / "results" / "acceptance.jsonl").exists()
+
+
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
@@ -87,7 +110,8 @@ def test_another_project_gets_the_canary(github, tmp_path, monkeypatch):
     def tonight(days_ago, source):
         day = datetime.date.today() - datetime.timedelta(days=days_ago)
         version = f"99.0.0.dev{day:%Y%m%d}"
-        files = {"torch/__init__.py": source, "torch/version.py": f"__version__ = {version!r}"}
+        about = f"__version__ = {version!r}\ngit_version = {str(days_ago) * 40!r}"
+        files = {"torch/__init__.py": source, "torch/version.py": about}
         publish(tmp_path / "index", version, files)
         return version
 
@@ -97,18 +121,24 @@ def test_another_project_gets_the_canary(github, tmp_path, monkeypatch):
     )
     github.variables["NIGHTLY_INDEX"] = (tmp_path / "index").as_uri()
     issue = github.folder / "issue.md"
+    green = dict.fromkeys(["canary", "track", "relay"], "success")
     tonight(3, "def work(): pass")
-    assert github.run(CANARY) == {"canary": "success", "track": "success"}, github.log
+    assert github.run(CANARY) == green, github.log
     assert not issue.exists()
 
     first_bad = tonight(2, "def work(): raise RuntimeError('broke')")
     tonight(1, "def work(): raise RuntimeError('broke')")
-    assert github.run(CANARY) == {"canary": "failure", "track": "success"}, github.log
+    assert github.run(CANARY) == green | {"canary": "failure"}, github.log
     assert "RuntimeError: broke" in issue.read_text()
     assert first_bad in issue.read_text().partition("Bisection of")[2]
 
     tonight(0, "def work(): pass")
-    assert github.run(CANARY) == {"canary": "success", "track": "success"}, github.log
+    assert github.run(CANARY) == green, github.log
+    assert [(s["conclusion"], s["delivery-id"], s["test-results"]) for s in github.relayed] == [
+        ("success", "3" * 40, '{"passed": 1, "failed": 0, "skipped": 0}'),
+        ("failure", "1" * 40, '{"passed": 0, "failed": 1, "skipped": 0}'),
+        ("success", "0" * 40, '{"passed": 1, "failed": 0, "skipped": 0}'),
+    ]
     assert (github.folder / "gh.log").read_text().splitlines()[-1] == "issue close 1"
 
 

@@ -19,7 +19,7 @@ from multirank.launch.driver.fixture import LAUNCHES, Torchrun
 from multirank.launch.driver.job import Job
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.gpus import hardware, leases, placement
-from multirank.launch.options import Options
+from multirank.launch.options import Cluster, Options
 from multirank.launch.worker import forks
 
 EIGHT = [f"GPU-{index}" for index in range(8)]
@@ -184,6 +184,29 @@ def test_share_gpus_tries_nccl_first(torchrun_with, pretend, orders):
     assert [order.backend for order in orders] == ["nccl", "staged", "staged"]
     assert orders[0].variables["NCCL_NVLS_ENABLE"] == "0"
     assert (orders[-1].device, orders[-1].gpus) == ("cuda", 1)
+
+
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_nodes_with_too_few_gpus_share_them(
+    torchrun_with, pretend, orders, monkeypatch, tmp_path, device
+):
+    def run(call, others=Call.run):
+        outcome = others(call)
+        return Outcome([4, 2], began=True, tidy=True) if call._spec.device == "cpu" else outcome
+
+    monkeypatch.setattr(Call, "run", run)
+    pretend(0 if device == "cuda" else 8)  # where pytest runs
+    cluster = Cluster(("true",), 2, tmp_path)
+    torchrun = torchrun_with(device=device, cluster=cluster)
+    torchrun(print, nproc=4)
+    torchrun(print, nproc=6)
+    places = [(one.where.backend, one.where.gpus) for one in torchrun_with.launches()]
+    assert places == [("nccl", 2), ("staged", 2)]
+    assert orders[0].variables.get("CUDA_VISIBLE_DEVICES") != ""  # the nodes' count of their GPUs
+
+    orders.refuse = lambda spec, job: spec.backend == "staged"
+    with pytest.raises(pytest.skip.Exception, match="needs 6 GPUs, and 4 are visible"):
+        torchrun_with(device="cuda", cluster=cluster)(print, nproc=6)
 
 
 def test_doctor_says_why_a_gpu_goes_unused(pretend, orders, monkeypatch, capsys):

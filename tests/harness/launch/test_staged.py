@@ -1,4 +1,4 @@
-"""The backend for a shared GPU, with the CPU as its device. See test_second_device.py too."""
+"""The backend for a shared GPU, with the CPU as its device. See test_fake.py too."""
 
 import pytest
 
@@ -75,3 +75,21 @@ def test_a_hang_blames_the_rank_that_is_not_waiting(staged):
 def test_a_script_that_names_nccl_gets_it(staged, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     assert [out.split()[-1] for out in staged.script(tmp_path / "train.py")] == ["1.5", "1.5"]
+
+
+def test_stages_greet_each_other_in_one_size_as_they_send_through_gloo(staged):
+    def body():
+        import types
+
+        import torch
+        from torch.distributed.pipelining import PipelineStage
+
+        from multirank.compat import gloo
+
+        sizes = [types.SimpleNamespace(tensor=value) for value in (torch.tensor(1), torch.ones(1))]
+        PipelineStage._get_init_p2p_neighbors_ops = lambda stage: sizes  # as in torch 2.9
+        gloo.for_greetings()
+        messages = object.__new__(PipelineStage)._get_init_p2p_neighbors_ops()
+        return [message.tensor.nbytes for message in messages]
+
+    assert staged(body) == [[4, 4]] * 2

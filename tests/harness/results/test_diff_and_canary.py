@@ -126,3 +126,17 @@ def test_a_full_disk_gets_a_sentence_and_leaves_the_baseline(tmp_path, capsys):
     assert night(tmp_path, record("t")) == 2
     assert "accepted.jsonl could not be written: No space left" in capsys.readouterr().err
     assert file.read(tmp_path / "kept" / "accepted.jsonl").records["t"].verdict == "known"
+
+
+@pytest.mark.parametrize(("commit", "given"), [("a" * 40, "a" * 40), ("a\nconclusion=x", "")])
+def test_the_relay_is_told_the_conclusion_and_that_a_known_bug_is_no_pass(tmp_path, commit, given):
+    tests = [record("a"), record("b", "known", "a/b#1"), record("c", "skipped"), record("d", "new")]
+    tonight = saved(tmp_path / "tonight", run_of(*tests, torch_commit=commit))
+    outputs = tmp_path / "outputs"
+    assert cli.main(["canary", tonight, str(tmp_path / "kept"), f"--outputs={outputs}"]) == 1
+    assert outputs.read_text().splitlines() == [
+        "conclusion=failure",
+        f"torch-commit={given}",
+        *("passed=1", "failed=1", "skipped=2"),
+        'test-results={"passed": 1, "failed": 1, "skipped": 2}',
+    ]

@@ -103,7 +103,11 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, unittest.TestCase):
             return type(value), (value._testMethodName,), _state_of(value)
         torch = sys.modules.get("torch")
-        if torch and type(value) in (torch.Tensor, torch.nn.Parameter) and not (value.is_cpu or value.is_meta):
+        if (
+            torch
+            and type(value) in (torch.Tensor, torch.nn.Parameter)
+            and not (value.is_cpu or value.is_meta)
+        ):
             # Or pytest would take a share of a GPU that it has not leased.
             return value.detach().cpu().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return super().reducer_override(value)

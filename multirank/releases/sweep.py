@@ -80,7 +80,9 @@ class Sweep:
     def _earlier(self, path: Path, fingerprint: str) -> Run | None:
         """What the same code and arguments have left."""
         earlier = file.read(path) if path.exists() else None
-        return earlier if earlier and earlier.setting.sweep == fingerprint and not self.again else None
+        return (
+            earlier if earlier and earlier.setting.sweep == fingerprint and not self.again else None
+        )
 
     def _go_on(
         self,
@@ -93,10 +95,14 @@ class Sweep:
         done = _done(begun) if begun else {}
 
         def store(run: Run) -> Run:
-            setting = dataclasses.replace(begun.setting if begun else run.setting, sweep=fingerprint)
+            setting = dataclasses.replace(
+                begun.setting if begun else run.setting, sweep=fingerprint
+            )
             records = done | {name: _compact(r, setting.seed) for name, r in run.records.items()}
             is_part = self.keep_others and bool(self.pytest_args or not run.complete)
-            return keep(self.results_of(release), Run(setting, records, run.complete), lambda _: is_part)
+            return keep(
+                self.results_of(release), Run(setting, records, run.complete), lambda _: is_part
+            )
 
         rest = [*_narrowed(arguments, release.only), *(f"--deselect={test}" for test in done)]
         try:

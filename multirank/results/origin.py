@@ -20,7 +20,9 @@ def commit_of(root: Path) -> tuple[str, str]:
     if root == folders.suite() and not (root / ".git").exists():  # a repository around it is not it
         commit, _, day = _STAMP.read_text().strip().partition(" ")
         return ("", "") if commit.startswith("$") else (commit, day)
-    commit, _, day = _git(root, "log", "-1", "--no-show-signature", "--format=%H %cs").partition(" ")
+    commit, _, day = _git(root, "log", "-1", "--no-show-signature", "--format=%H %cs").partition(
+        " "
+    )
     edited = commit and _git(root, "status", "--porcelain", "--untracked-files=no", "--", "*.py")
     return commit + EDITED * bool(edited), day
 

@@ -35,7 +35,9 @@ GRADIENT = ("gradient", "gradient scale")
     ],
 )
 def test_fault(torchrun, fault, kinds, cell, tmp_path):
-    ranks = evidence.gather(torchrun, faults.with_fault, fault, cell, tmp_path, nproc=torchrun.nproc)
+    ranks = evidence.gather(
+        torchrun, faults.with_fault, fault, cell, tmp_path, nproc=torchrun.nproc
+    )
     with pytest.raises(Mismatch) as raised:
         assert_matches_reference(ranks)
     assert raised.value.findings[0].kind in kinds

@@ -23,7 +23,9 @@ def run_cell(torchrun, cell, tmp_path, seed, properties):
     if cell.has("threads64"):
         (runs,) = torchrun(build.train_in_threads, cell, seed, nproc=1)
     elif cell.has("reshard"):
-        saving = evidence.gather(torchrun, build.train_and_save, cell, tmp_path, seed, nproc=2 * ranks)
+        saving = evidence.gather(
+            torchrun, build.train_and_save, cell, tmp_path, seed, nproc=2 * ranks
+        )
         assert_matches_reference(saving)
         runs = evidence.gather(torchrun, build.load_and_train, cell, tmp_path, seed, nproc=ranks)
     else:

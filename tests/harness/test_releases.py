@@ -98,7 +98,9 @@ def test_it(name):
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_an_interrupted_sweep_keeps_what_it_finished_and_the_next_says_that_it_waits(
     index, tmp_path, monkeypatch, number
 ):
@@ -112,7 +114,9 @@ def test_an_interrupted_sweep_keeps_what_it_finished_and_the_next_says_that_it_w
     (here / "sets.ini").write_text(f"[n]\ninstall = torchao=={nightly(5)}\n")
     with start() as first:
         try:
-            assert eventually(lambda: (here / "ran").exists() and "b" in (here / "ran").read_text(), 120)
+            assert eventually(
+                lambda: (here / "ran").exists() and "b" in (here / "ran").read_text(), 120
+            )
             second = start()
             assert any("waiting for another multirank" in line for line in second.stderr)
             first.send_signal(number)

@@ -112,7 +112,9 @@ def test_the_desk_shows_each_bug_that_a_stored_run_has_shown(word):
             met = bugs_met(cell, run.setting.versions)
             test = f"tests/combinations/test_grid.py::test_cell[{cell.name}]"
             at_the_desk.append(shown.get(test, met if len(met) == 1 else set()))
-        missing |= {(path.stem, b) for b in set().union(*shown.values()) - set().union(*at_the_desk)}
+        missing |= {
+            (path.stem, b) for b in set().union(*shown.values()) - set().union(*at_the_desk)
+        }
     assert missing == set()
 
 

@@ -166,7 +166,9 @@ class Torchrun:
         launched = self._launcher.launch(Request(nproc, seconds, task, call, logs, relay))
         outcome = launched.outcome
         measured = [value for value in outcome.values if isinstance(value, Measured)]
-        launches.append(Launch(launched.where, launched.mode, outcome.standins, measured, launched.reruns))
+        launches.append(
+            Launch(launched.where, launched.mode, outcome.standins, measured, launched.reruns)
+        )
         for rank, stream, text in () if relay.is_live else outcome.printed:
             item.add_report_section("call", f"{stream} of rank {rank}", text)
         # A warning that the test's filters raise must not hide a rank's own failure.

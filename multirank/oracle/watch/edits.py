@@ -60,7 +60,9 @@ class Edits:
             if clip.order is None:
                 chosen = {name: g.clamp(-clip.limit, clip.limit) for name, g in chosen.items()}
             else:
-                rest = torch.tensor([theirs.get(clip.order, 0.0) for theirs in others], device="cpu")
+                rest = torch.tensor(
+                    [theirs.get(clip.order, 0.0) for theirs in others], device="cpu"
+                )
                 chosen = reference.clipped(chosen | {"": rest}, clip.limit, clip.order)
                 del chosen[""]
             gradients = gradients | chosen

@@ -63,7 +63,9 @@ class Peers:
         if not shapes:
             return {}
         parts = [
-            mine[name].flatten() if name in mine else torch.zeros(shape.numel(), dtype=dtype, device="cpu")
+            mine[name].flatten()
+            if name in mine
+            else torch.zeros(shape.numel(), dtype=dtype, device="cpu")
             for name, (shape, dtype) in shapes.items()
         ]
         totals = self.add_up(torch.cat(parts)).split([len(part) for part in parts])

@@ -159,7 +159,9 @@ class GitHub:
             defaults = {key: spec.get("default", "") for key, spec in action["inputs"].items()}
             inner = context | {"inputs": defaults | given | self.overrides, "steps": {}}
             worked = self._steps(action["runs"]["steps"], inner, {"GITHUB_ACTION_PATH": home})
-            outputs.update({k: fill(v["value"], inner) for k, v in action.get("outputs", {}).items()})
+            outputs.update(
+                {k: fill(v["value"], inner) for k, v in action.get("outputs", {}).items()}
+            )
             return worked
         if name.endswith("/cross-repo-ci-relay-callback"):
             self.relayed.append(given)

@@ -36,7 +36,8 @@ def test_a_record_has_the_commit_of_the_project_whose_test_it_is(project, monkey
 
 
 @pytest.mark.parametrize(
-    ("stamp", "expected"), [("abc 2026-01-02\n", ("abc", "2026-01-02")), ("$Format:%H %cs$", ("", ""))]
+    ("stamp", "expected"),
+    [("abc 2026-01-02\n", ("abc", "2026-01-02")), ("$Format:%H %cs$", ("", ""))],
 )
 def test_an_installed_suite_has_its_own_commit(tmp_path, monkeypatch, stamp, expected):
     git(tmp_path, "init")

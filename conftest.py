@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         "--multirank-grid",
         choices=("smoke", "default", "pairs", "full"),
         default="default",
-        help="default is sized for a desk; pairs has every pair of values, for a GPU runner or a night",
+        help="default suits a desk; pairs has every pair of values, for a GPU runner or a night",
     )
     option(
         "--multirank-architectures",

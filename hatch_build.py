@@ -1,4 +1,4 @@
-"""Writes the commit into a wheel or a source archive, whose results then say where they are from."""
+"""Writes the commit into a wheel or a source archive, whose results then name it."""
 
 from __future__ import annotations
 

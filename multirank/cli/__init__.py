@@ -84,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _ending_as_on_ctrl_c() -> Iterator[None]:
-    """So that a cancelled job or a closed terminal keeps what is finished, and leaves no process."""
+    """So a cancelled job or a closed terminal keeps what is finished, and leaves no process."""
     numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)

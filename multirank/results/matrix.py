@@ -48,7 +48,8 @@ def describe(run: Run) -> str:
     setting = run.setting
     versions = ", ".join(f"{name} {found}" for name, found in setting.versions.items() if found)
     gpus = f", {headings.gpus(setting)}" if setting.gpus else ""
-    return f"{versions}; {setting.device} with {setting.backend}{gpus}; {origin.age(run.records.values())}"
+    age = origin.age(run.records.values())
+    return f"{versions}; {setting.device} with {setting.backend}{gpus}; {setting.started}; {age}"
 
 
 def counts(records: Iterable[Record]) -> str:

@@ -16,7 +16,7 @@ _STAMP = folders.PACKAGE / "commit.txt"
 
 
 def commit_of(root: Path) -> tuple[str, str]:
-    """The commit of the project whose tests are in `root`, and its day. Both are empty if unknown."""
+    """The commit of the project whose tests are in `root`, and its day; empty if unknown."""
     if root == folders.suite() and not (root / ".git").exists():  # a repository around it is not it
         commit, _, day = _STAMP.read_text().strip().partition(" ")
         return ("", "") if commit.startswith("$") else (commit, day)

@@ -20,8 +20,8 @@ def add(parser: pytest.Parser) -> None:
         "--multirank-device",
         choices=("auto", "cuda", "cpu", "fake"),
         default=Options.device,
-        help="auto (the default) takes CUDA if there is a GPU, which ranks may share, else the CPU; "
-        "fake rehearses a run on one shared GPU, without one",
+        help="auto (the default) takes CUDA if there is a GPU, which ranks may share, else the "
+        "CPU; fake rehearses a run on one shared GPU, without one",
     )
     option(
         "--multirank-nproc",

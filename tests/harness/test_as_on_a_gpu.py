@@ -1,4 +1,4 @@
-"""What only a GPU would meet, shown without one: by meta kernels, Triton's tables or torch's flags."""
+"""What only a GPU would meet, shown without one: by meta kernels, Triton's tables or flags."""
 
 import sys
 import types

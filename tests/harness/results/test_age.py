@@ -1,4 +1,4 @@
-"""Each record says when it ran and from which commit, and whatever shows a run says how old it is."""
+"""Each record says when it ran and from which commit, and a page says how old a run is."""
 
 import subprocess
 

@@ -13,6 +13,7 @@ from fixtures.grid.cells import (
     FLOAT8_MIXED,
     FSDP1,
     FSDP2,
+    FSDP2_PIPELINE,
     GATHERED,
     LOW_BIT,
     PIPELINE,
@@ -102,6 +103,13 @@ STALE_STEP = bugs.bug(
     upstream=("unreported", "2026-12-27"),
     in_logs=(),
 )
+
+
+def divided_again(stages):
+    """Each of three rounds divides what is there by its micro-batches, one for each stage."""
+    factor = (1 + 1 / stages + 1 / stages**2) / 3
+    return round(0.775 * factor, 2), round(1.285 * factor, 2)
+
 
 RULES = (
     # The embedding's all-reduce is still pending as it enters the first compiled block, which then
@@ -226,9 +234,16 @@ RULES = (
         *("tp-sp fsdp2-tp", f"float8 float8-gather {FLOAT8_MIXED}", "eager compile-step", "real"),
     ),
     rule(bugs.WEIGHTS_ONLY_LOAD, GATHERED, "resume reshard"),
-    # Of three rounds of two micro-batches, the first counts a quarter and the second a half.
     rule(bugs.LAST_STEP_DROPPED, "trainer"),
-    rule(bugs.DIVIDED_AGAIN, PIPELINE, "accumulate", mismatch=GRADIENT | {"factor": (0.45, 0.75)}),
+    # A pipeline alone has a stage on each rank. Under FSDP2 it has two, on any number of ranks.
+    rule(
+        *(bugs.DIVIDED_AGAIN, "pipeline-gpipe pipeline-1f1b", "accumulate"),
+        mismatch=GRADIENT | {"factor": divided_again},
+    ),
+    rule(
+        *(bugs.DIVIDED_AGAIN, FSDP2_PIPELINE, "accumulate"),
+        mismatch=GRADIENT | {"factor": divided_again(2)},
+    ),
     rule(
         *EVALUATED_FIRST,
         when="torch>=2.9,<2.10",

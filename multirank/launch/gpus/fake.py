@@ -55,6 +55,12 @@ def _must_exist(device: Any = None) -> None:
         torch.empty(0, device=torch.device(NAME, device) if isinstance(device, int) else device)
 
 
+class _Selected(contextlib.nullcontext[None]):
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        _must_exist(device)
+
+
 def _module() -> types.ModuleType:
     """What `torch.cuda` is for a GPU."""
     module = types.ModuleType(NAME)
@@ -63,7 +69,7 @@ def _module() -> types.ModuleType:
         Event=torch.Event,
         current_stream=lambda device=None: torch.Stream(),
         stream=lambda stream: contextlib.nullcontext(),
-        device=lambda device: contextlib.nullcontext(_must_exist(device)),
+        device=_Selected,
         set_device=_must_exist,
         synchronize=_must_exist,
         is_available=lambda: True,

@@ -103,7 +103,8 @@ def _keep_garbage() -> None:
     """A rank is short-lived, and tracing makes objects by the million."""
     gc.set_threshold(200_000)
     with contextlib.suppress(KeyError, AttributeError):  # a release that collects no more than that
-        sys.modules["torch._dynamo.config"].run_gc_after_compile = False
+        settings: Any = sys.modules["torch._dynamo.config"]
+        settings.run_gc_after_compile = False
     # glibc would hand each freed tensor back to the system, and take a fault for each new page.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**25)

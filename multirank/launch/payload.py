@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import io
 import json
 import marshal
@@ -100,6 +101,9 @@ class _Pickler(cloudpickle.Pickler):
         if type(value) is types.CodeType:
             # cloudpickle drops the file's name, and a closure's traceback would have no source.
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
+            # cloudpickle takes only plain modules, which `torch.ops` and some others are not.
+            return importlib.import_module, (value.__name__,)
         if isinstance(value, unittest.TestCase):
             return type(value), (value._testMethodName,), _state_of(value)
         torch = sys.modules.get("torch")

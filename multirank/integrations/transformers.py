@@ -19,6 +19,8 @@ def use_cpu_ranks() -> bool:
     os.environ.setdefault("ACCELERATE_USE_CPU", "true")
     if device.type != "cpu":  # the fake accelerator, which accelerate does not know
         os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
+        if state := sys.modules.get("accelerate.state"):  # which would object to that pair
+            state.AcceleratorState._check_initialized = lambda *_: None
     return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import subprocess
@@ -89,8 +90,18 @@ def _module() -> types.ModuleType:
 def _teach_inductor() -> None:
     """The device's memory is the host's, so the C++ that Inductor writes for a CPU runs on it."""
     from torch._dynamo import device_interface
+    from torch._inductor import scheduler
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
 
+    # Inductor asks these two whether a kernel is C++, by the type of its device.
+    scheduler.BaseSchedulerNode.is_cpu = lambda _: True
+    wrapper.PythonWrapperCodegen._generate_kernel_call_helper = functools.partialmethod(
+        _as_on_the_host, wrapper.PythonWrapperCodegen._generate_kernel_call_helper
+    )
     common.register_backend_for_device(NAME, cpp.CppScheduling, wrapper.PythonWrapperCodegen)
     common.register_device_op_overrides(NAME, cpu_device_op_overrides.CpuDeviceOpOverrides())
     device_interface.register_interface_for_device(NAME, device_interface.CpuInterface)
+
+
+def _as_on_the_host(writer: Any, write_call: Any, *args: Any, **options: Any) -> Any:
+    return write_call(writer, *args, **options | {"device": torch.device("cpu")})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib
 import os
 import subprocess
 import types
@@ -30,7 +31,9 @@ def install() -> None:
     torch.ops.load_library(_built())
     torch.utils.rename_privateuse1_backend(NAME)
     torch._register_device_module(NAME, _module())
-    torch.distributed.Backend.backend_capability["fake"].append(NAME)  # for simulated jobs
+    importlib.import_module("torch.testing._internal.distributed.fake_pg")  # of simulated jobs
+    torch.distributed.Backend.backend_capability["fake"].append(NAME)
+    torch.library.impl("aten::histc", "PrivateUse1", _count_as_cuda_does)
     _teach_inductor()
     active.note("a fake accelerator, with the CPU's kernels")
 
@@ -49,6 +52,11 @@ def _built() -> Path:
             subprocess.run(command, check=True)
             draft.rename(library)
     return library
+
+
+def _count_as_cuda_does(values: torch.Tensor, *args: Any) -> torch.Tensor:
+    """The CPU's histogram takes no integers, and transformers gives them to any other device."""
+    return values.cpu().double().histc(*args).to(values)
 
 
 def _must_exist(device: Any = None) -> None:
@@ -90,10 +98,11 @@ def _module() -> types.ModuleType:
 def _teach_inductor() -> None:
     """The device's memory is the host's, so the C++ that Inductor writes for a CPU runs on it."""
     from torch._dynamo import device_interface
-    from torch._inductor import scheduler
+    from torch._inductor import config, scheduler
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
 
-    # Inductor asks these two whether a kernel is C++, by the type of its device.
+    # Inductor goes by a device's type in these three, and takes any that it does not know for CUDA.
+    config.cuda_backend = "cpp"
     scheduler.BaseSchedulerNode.is_cpu = lambda _: True
     wrapper.PythonWrapperCodegen._generate_kernel_call_helper = functools.partialmethod(
         _as_on_the_host, wrapper.PythonWrapperCodegen._generate_kernel_call_helper

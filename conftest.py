@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from multirank import plugin
+from multirank import plugin, recipe
 
 _TESTS = Path(__file__).parent / "tests"
 _LEFT_OUT = pytest.StashKey[int]()
@@ -38,12 +38,13 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="default: all if tests/architectures is named alone, else the families trained most",
     )
     option("--multirank-seed", type=int, default=0, metavar="N", help="the grid's weights and data")
-    option("--multirank-preflight", type=Path, metavar="FOLDER", help="for `multirank preflight`")
-    option("--multirank-reduce", default="", metavar="CELL", help="used by `multirank reduce`")
 
 
+@pytest.hookimpl(tryfirst=True)  # the plugin reads the features
 def pytest_configure(config: pytest.Config) -> None:
-    """`-m acceptance` brings in the tests that are for that run alone."""
+    for word, meaning in recipe.MARKERS.items():
+        config.addinivalue_line("multirank_features", f"{word}: {meaning}")
+    # `-m acceptance` brings in the tests that are for that run alone.
     if re.search(r"(?<!not )\bacceptance\b", config.option.markexpr):
         config.option.multirank_gaps = True
         named = [config.invocation_params.dir / argument for argument in config.args]

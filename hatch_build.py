@@ -23,7 +23,8 @@ class Stamp(BuildHookInterface[Any]):
             edited = self._git("status", "--porcelain", "--untracked-files=no", "--", "*.py")
             stamp = Path(self._folder.name, "commit.txt")
             stamp.write_text(found.replace(" ", "+edited ") if edited else found)
-            build_data["force_include"][str(stamp)] = _STAMP
+            home = "src/" * (self.target_name == "sdist")
+            build_data["force_include"][str(stamp)] = f"{home}{_STAMP}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._folder.cleanup()

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 import psutil
 
 from benchmark import grid, plan, report
-from multirank import installed, machine
+from multirank.base import installed, machine
 
 BODIES = ("all_reduce", "fsdp2_step", "compiled_step")
 BASELINE = "MultiProcessTestCase"

@@ -58,7 +58,7 @@ def _run(name: str, root: Path, arguments: list[str], what: str) -> float:
 
 def _pytest(root: Path, arguments: list[str], variables: dict[str, str]) -> str:
     command = [sys.executable, "-m", "pytest", "-q", "--multirank-device=cpu", *arguments]
-    environment = os.environ | variables | {"PYTHONPATH": str(root)}
+    environment = os.environ | variables | {"PYTHONPATH": f"{root}/src:{root}"}
     return subprocess.run(
         command, cwd=root, env=environment, stdout=subprocess.PIPE, text=True
     ).stdout

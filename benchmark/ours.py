@@ -10,7 +10,7 @@ import pytest
 
 from benchmark import bodies
 from benchmark.plan import CASES, RANKS
-from multirank.launch.driver.fixture import Torchrun
+from multirank.plugin.fixture import Torchrun
 
 each_case = pytest.mark.parametrize("body", [pytest.param(b, id=f"{b}-{n}") for b, n in CASES])
 

@@ -10,7 +10,7 @@ import time
 import psutil
 
 from benchmark import bodies
-from multirank.launch.driver.fixture import Torchrun
+from multirank.plugin.fixture import Torchrun
 
 
 def test_soak(torchrun: Torchrun) -> None:

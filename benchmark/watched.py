@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from fixtures import models
 from fixtures.plans import parallel, precisions, tensor_parallel
-from multirank.launch.driver.fixture import Torchrun
+from multirank.plugin.fixture import Torchrun
 
 _STEPS = 6
 _TOKENS = (8, 128)

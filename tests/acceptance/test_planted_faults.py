@@ -2,7 +2,7 @@
 
 import pytest
 
-from fixtures import evidence, faults
+from fixtures import faults, gaps
 from fixtures.gaps import Mismatch, assert_matches_reference
 from fixtures.grid import cells
 
@@ -13,14 +13,14 @@ def planted(fault, kinds, *values):
     cell = cells.PLAIN
     for value in values:
         cell = cell.with_value(value)
-    return pytest.param(fault, kinds, cell, id="-".join([fault.__name__, *values, "eager"]))
+    return pytest.param(fault, kinds, cell.recipe, id="-".join([fault.__name__, *values, "eager"]))
 
 
 GRADIENT = ("gradient", "gradient scale")
 
 
 @pytest.mark.parametrize(
-    ("fault", "kinds", "cell"),
+    ("fault", "kinds", "job"),
     [
         planted(faults.summed, GRADIENT, "fsdp2", "fp32"),
         planted(faults.one_rank_dropped, GRADIENT, "fsdp2", "mixed"),
@@ -34,10 +34,8 @@ GRADIENT = ("gradient", "gradient scale")
         planted(faults.replicas_drift, ("replica",), "ddp", "fp32"),
     ],
 )
-def test_fault(torchrun, fault, kinds, cell, tmp_path):
-    ranks = evidence.gather(
-        torchrun, faults.with_fault, fault, cell, tmp_path, nproc=torchrun.nproc
-    )
+def test_fault(torchrun, fault, kinds, job, tmp_path):
+    ranks = gaps.gather(torchrun, faults.with_fault, fault, job, tmp_path, nproc=torchrun.nproc)
     with pytest.raises(Mismatch) as raised:
         assert_matches_reference(ranks)
     assert raised.value.findings[0].kind in kinds

@@ -25,9 +25,9 @@ CELLS = [
 
 @pytest.mark.parametrize("name", CELLS)
 def test_wrapper(torchrun, name, tmp_path):
-    cell = cells.parse(name)
-    nproc = build.ranks(cell, torchrun.nproc)
-    assert_matches_reference(torchrun(build.train, cell, tmp_path, nproc=nproc))
+    job = cells.parse(name).recipe
+    nproc = build.ranks(job, torchrun.nproc)
+    assert_matches_reference(torchrun(build.train, job, tmp_path, nproc=nproc))
 
 
 def train(precision=precisions.FP32, optimizer=optimizers.ADAMW, backend=None):

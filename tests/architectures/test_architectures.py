@@ -6,11 +6,12 @@ docs/architectures.md says how they are made small, and which of them a run take
 from pathlib import Path
 
 import pytest
-from architecture_bugs import marks_of
 
-from fixtures import architectures
+from fixtures import architectures, bugs
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import pretrained
+from multirank.bugs.marker import expect
+from multirank.recipe import Recipe
 
 FOR_THE_FAMILIES = ("ddp-eager", "fsdp2-float8-eager", "fsdp2-compile-block-aot")
 FOR_A_PLAN = {"tp": "tp-eager", "ep": "tp-experts-eager"}
@@ -49,4 +50,5 @@ def recipes_of(model_type):
 def case(model_type, recipe):
     is_moe = "ep" in pretrained.plans(model_type) or "moe" in model_type or model_type == "mixtral"
     name = "-".join([recipe, *["moe"] * is_moe, model_type])
-    return pytest.param(model_type, recipe, id=name, marks=marks_of(model_type, recipe))
+    job = Recipe.parse(recipe)
+    return pytest.param(model_type, job, id=name, marks=expect(*bugs.of_model(model_type, job)))

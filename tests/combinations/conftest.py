@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 from _pytest.mark import KeywordMatcher
-from known_bugs import RULES
 
+from fixtures import bugs
 from fixtures.grid import cells, selecting
+from multirank.bugs.marker import expect
 
 
 @pytest.fixture
@@ -28,12 +29,10 @@ def pytest_generate_tests(metafunc):
         # The others are made too, so that the summary can say how many of them -k would have taken.
         every = sorted({*chosen, *listed("pairs")}, key=lambda cell: (cell.cost, cell.name))
         metafunc.parametrize("cell", [case(cell, cell in chosen) for cell in every])
-    if "to_reduce" in metafunc.fixturenames:
-        metafunc.parametrize("to_reduce", [named(metafunc.config.option.multirank_reduce)])
 
 
 def case(cell, is_chosen):
-    marks = [rule.mark for rule in RULES if rule.applies_to(cell)]
+    marks = expect(*bugs.of_recipe(cell.recipe))
     left_out = [] if is_chosen else [pytest.mark.left_out]
     return pytest.param(cell, id=cell.name, marks=[*marks, *left_out])
 

@@ -7,10 +7,10 @@ import pytest
 from _pytest.pytester import Pytester
 from support import nightly
 
-from multirank import folders, installed
-from multirank.launch.driver.fixture import Torchrun
+from multirank.base import installed, machine
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.options import Options
+from multirank.plugin.fixture import Torchrun
 from multirank.releases import environments
 
 
@@ -60,7 +60,7 @@ def torchrun_with(request):
 @pytest.fixture
 def project(request, monkeypatch) -> Pytester:
     """Someone else's project, in which the plugin comes from its entry point."""
-    monkeypatch.setenv("MULTIRANK_CACHE", str(folders.cache()))  # pytester moves HOME
+    monkeypatch.setenv("MULTIRANK_CACHE", str(machine.cache()))  # pytester moves HOME
     for name in [name for name in os.environ if name.startswith(("PYTEST_XDIST", "GITHUB_"))]:
         monkeypatch.delenv(name)
     return request.getfixturevalue("pytester")

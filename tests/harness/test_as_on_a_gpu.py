@@ -8,11 +8,11 @@ import torch
 
 from fixtures import available
 from fixtures.grid import build, cells, layout
-from multirank import folders
-from multirank.compat import numerics
-from multirank.launch import current
+from multirank import suite
+from multirank.base import current
+from multirank.standins import numerics
 
-PAIRS = cells.read(folders.suite() / "tests" / "combinations" / "pairs.txt")
+PAIRS = cells.read(suite.root() / "tests" / "combinations" / "pairs.txt")
 
 
 @pytest.mark.parametrize("nproc", [2, 3])
@@ -24,14 +24,14 @@ def test_the_rings_halves_fill_the_sums_of_cudas_attention_in_fp32(warm, nproc):
         return sums.size(2) - half
 
     shape = "ragged" if nproc == 3 else "even"
-    cell = cells.parse(f"fsdp2-context-fp32-adamw-eager-own-{shape}-real-plain")
+    cell = cells.parse(f"fsdp2-context-fp32-adamw-eager-own-{shape}-real-plain").recipe
     assert warm(body, cell, nproc=nproc) == [0] * nproc
 
 
 def test_an_a100_skips_the_casts_to_float8_that_would_reach_triton(warm):
     def is_skipped(cell):
         try:
-            build.Builder(cell)
+            build.Builder(cell.recipe)
         except pytest.skip.Exception as skip:
             return "this device has no float8" in str(skip)
         return False
@@ -43,8 +43,7 @@ def test_an_a100_skips_the_casts_to_float8_that_would_reach_triton(warm):
         current.enter("cuda:0")
         return [cell.name for cell in compiled if not is_skipped(cell)]
 
-    float8 = f"{cells.FLOAT8} {cells.FLOAT8_MIXED} mxfp8"
-    compiled = [cell for cell in PAIRS if cell.has(float8, "inductor", cells.COMPILED_MODEL)]
+    compiled = [cell for cell in PAIRS if cell.has("float8|mxfp8 inductor model")]
     assert compiled
     assert warm(body, compiled, nproc=1) == [[]]
 

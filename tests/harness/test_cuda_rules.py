@@ -8,7 +8,7 @@ from multirank import RankError
 def multiply(change):
     import torch
 
-    from multirank.compat import float8
+    from multirank.standins import float8
 
     if not float8.has_kernel():
         pytest.skip("this torch has no float8 matmul on the CPU")
@@ -19,7 +19,7 @@ def multiply(change):
 
 
 def test_float8_is_multiplied_by_torchs_own_kernel_and_the_result_names_it(warm, request):
-    from multirank.launch.driver.fixture import LAUNCHES
+    from multirank.plugin.fixture import LAUNCHES
 
     assert warm(multiply, lambda a, b: (a, b), nproc=1) == [32]
     standins = request.node.stash[LAUNCHES][0].standins
@@ -53,7 +53,7 @@ def test_pinning_undoes_a_containers_tf32(warm):
     def body():
         import torch
 
-        from multirank.compat import numerics
+        from multirank.standins import numerics
 
         torch.set_float32_matmul_precision("high")
         numerics.pin()
@@ -66,9 +66,9 @@ def test_the_gradient_of_a_norm_loses_nothing_over_many_tokens(warm):
     def body():
         import torch
 
-        from multirank.compat import norms
+        from multirank.standins import arithmetic
 
-        norms.summing_in_fp32()
+        arithmetic.summing_in_fp32()
         norm = torch.nn.LayerNorm(4).bfloat16()
         norm(torch.randn(1024, 4).bfloat16()).sum().backward()
         return norm.bias.grad.tolist()
@@ -80,9 +80,9 @@ def test_a_bf16_matmul_is_rounded_once_and_still_refuses_mixed_dtypes(warm):
     def body():
         import torch
 
-        from multirank.compat import active, matmuls
+        from multirank.standins import active, arithmetic
 
-        matmuls.through_fp32()
+        arithmetic.through_fp32()
         a, b, bias = (torch.randn(size).bfloat16() for size in ((8, 512), (512, 4), (4,)))
         exact = torch.addmm(bias.float(), a.float(), b.float(), alpha=2).bfloat16()
         into = torch.empty(0, dtype=torch.bfloat16)

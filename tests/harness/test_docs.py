@@ -1,15 +1,16 @@
 import os
 import re
-import runpy
 import sysconfig
 
 import pytest
 
 import multirank
-from multirank import cli, folders, installed
+from fixtures import bugs
+from multirank import cli, suite
+from multirank.base import installed
 from multirank.bugs import marker, ranges
 
-ROOT = folders.suite()
+ROOT = suite.root()
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
@@ -58,39 +59,36 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_public_name(pytestconfig):
     options = [f"--{name.replace('_', '-')}" for name in vars(pytestconfig.option)]
-    for_our_own_commands = {"--multirank-preflight", "--multirank-reduce"}
     names = {
         *(f"multirank.{name}" for name in multirank.__all__),
         *(f"multirank {command}" for command in cli.COMMANDS),
         *(option for option in options if option.startswith("--multirank-")),
     }
     page = (ROOT / "docs" / "reference.md").read_text()
-    assert {name for name in names if f"`{name}" not in page} == for_our_own_commands
+    assert {name for name in names if f"`{name}" not in page} == set()
 
 
-RULES = runpy.run_path(str(ROOT / "tests" / "combinations" / "known_bugs.py"))["RULES"]
-OF_MODELS = runpy.run_path(str(ROOT / "tests" / "architectures" / "architecture_bugs.py"))["BUGS"]
-# A page's script is for the first of its bug's markers.
-MARKS = reversed([*(rule.mark for rule in RULES), *(mark for *_, mark in OF_MODELS)])
-UNREPORTED = {mark.args[0]: mark for mark in MARKS if mark.args[0].startswith("unreported/")}
+# A page's script is for the first way in which its bug shows.
+REGISTERED = reversed([*bugs.OF_RECIPES, *bugs.OF_MODELS])
+UNREPORTED = {bug.id: bug for bug in REGISTERED if bug.id.startswith("unreported/")}
 OWN_ASSERTION = "AssertionError: (.* are not close|the names differ|only .* were converted)"
 
 
-def for_a_script(mark):
+def for_a_script(bug):
     """A script has no oracle, so it shows a silent bug by an assertion."""
-    return mark if "match" in mark.kwargs else mark(mismatch=None, match=OWN_ASSERTION)
+    return marker.expect(bug if bug.match else bug.but(mismatch=None, match=OWN_ASSERTION))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "bug", [pytest.param(bug, marks=for_a_script(mark)) for bug, mark in UNREPORTED.items()]
+    "bug", [pytest.param(name, marks=for_a_script(bug)) for name, bug in UNREPORTED.items()]
 )
 def test_the_script_of_an_unreported_bug_shows_it_without_our_fixtures(torchrun, tmp_path, bug):
     page = (ROOT / marker.link(bug)).read_text()
     (script,) = re.findall("(?s)```python\n(.*?)```", page)
     assert "fixtures" not in script
-    known = marker.parse(UNREPORTED[bug].args, UNREPORTED[bug].kwargs)
-    if "transformers" in script and not ranges.locate(known.when, installed.version).inside:
+    is_live = ranges.locate(UNREPORTED[bug].requirements, installed.version).inside
+    if "transformers" in script and not is_live:
         pytest.skip("its script is written for the releases that have the bug")
     (tmp_path / "repro.py").write_text(script)
     ranks = re.search(r"--nproc-per-node (\d+)", page)

@@ -11,9 +11,9 @@ import pytest
 
 from fixtures.grid import cells
 from fixtures.plans import optimizers
-from multirank import RankError, cli, folders, suite_run
+from multirank import RankError, cli, suite
+from multirank.base.failure import Failure
 from multirank.export.spelling import Speller
-from multirank.failure import Failure
 from multirank.results import file
 
 FOUNDING = {
@@ -26,7 +26,7 @@ FOUNDING = {
 
 
 def with_its_markers(report, case):
-    (path,) = (folders.suite() / "tests" / "issues").glob(f"test_{report}_*.py")
+    (path,) = (suite.root() / "tests" / "issues").glob(f"test_{report}_*.py")
     (marks,) = (
         parameters.marks
         for name, test in runpy.run_path(str(path)).items()
@@ -68,7 +68,7 @@ def test_a_founding_report_ends_the_same_way(test, tmp_path):
 def test_a_report_that_a_release_may_refuse_ends_as_its_test_does(test, tmp_path):
     results = tmp_path / "results.jsonl"
     options = ["tests/issues", "-k", test, f"--multirank-results={results}"]
-    subprocess.run(suite_run.command(sys.executable, options), check=True)
+    subprocess.run(suite.command(sys.executable, options), check=True)
     (record,) = file.read(results).records.values()
     done = run_exported(test, tmp_path)
     if record.verdict == "known":
@@ -85,13 +85,13 @@ def test_every_report_can_be_exported_and_has_all_that_it_imports():
     options = ["-p", "export_check", "-q", "tests/issues"]
     variables = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path[1:]])}
     done = subprocess.run(
-        suite_run.command(sys.executable, options),
+        suite.command(sys.executable, options),
         env=os.environ | variables,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    reports = list((folders.suite() / "tests" / "issues").glob("test_*.py"))
+    reports = list((suite.root() / "tests" / "issues").glob("test_*.py"))
     assert f"exported {len(reports)} reports" in done.stdout
 
 

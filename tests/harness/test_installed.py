@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from multirank import cli, installed
+from multirank import cli
+from multirank.base import installed
 
 TODAY = f"{datetime.date.today():%Y%m%d}"
 

@@ -8,14 +8,15 @@ import zipfile
 import pytest
 from packaging.metadata import Metadata
 
-from multirank import cli, folders, installed
+from multirank import cli, suite
+from multirank.base import installed
 from multirank.results import file, origin
 
 
 @pytest.mark.slow
 def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
-    subprocess.run([*build, folders.suite()], check=True, capture_output=True)
+    subprocess.run([*build, suite.root()], check=True, capture_output=True)
     site, elsewhere = tmp_path / "site", tmp_path / "else where"
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     (info,) = site.glob("*.dist-info")
@@ -43,12 +44,12 @@ def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"rootdir: {site / 'multirank' / 'suite'}" in done.stdout
+    assert f"rootdir: {site / 'multirank' / 'suite_files'}" in done.stdout
     assert " 1 passed, " in done.stdout
     assert "multirank run 'tests/issues/test_ao2586" in (elsewhere / "r").read_text()
-    if (folders.suite() / ".git").exists():
+    if (suite.root() / ".git").exists():
         (record,) = file.read(elsewhere / "r").records.values()
-        assert (record.commit, record.commit_date) == origin.commit_of(folders.suite()) != ("", "")
+        assert (record.commit, record.commit_date) == origin.commit_of(suite.root()) != ("", "")
     assert "### multirank: 1 passed" in (tmp_path / "md").read_text()
 
 

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from fixtures import available
-from fixtures.preflight import job, small, traits
+from fixtures.preflight import small, traits
 from multirank import cli
-from multirank.corpus import catalogue
-from multirank.errors import BadInput
-from multirank.installed import version
-from multirank.preflight import Question
+from multirank.base.errors import BadInput
+from multirank.base.installed import version
+from multirank.bugs import entries
+from multirank.preflight import job
 
 LLAMA_70B = {
     "model_type": "llama",
@@ -24,7 +24,7 @@ LLAMA_70B = {
 
 
 def parse(recipe, world_size=512, tp=None, replicas=None):
-    return job.parse(Question({}, recipe, world_size, tp, replicas))
+    return job.lay_out(recipe, world_size, tp, replicas)
 
 
 def sized(recipe, *layout, **changes):
@@ -45,12 +45,13 @@ def test_the_ranks_that_are_left_are_the_shards():
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["fsdp2-flaot8"], "'flaot8' is no part of a recipe. Did you mean float8?"),
-        (["fsdp2-ddp"], "both fsdp2 and ddp"),
+        (["fsdp2-flaot8"], "'flaot8' is no ingredient. Did you mean float8?"),
+        (["fsdp2-ddp"], "both ddp and fsdp2"),
         (["ddp-float8-gather"], "a feature of FSDP2"),
         (["fsdp2", 100, 8], "100 does not divide by 8 TP"),
         (["fsdp2-tp"], "needs --tp"),
         (["fsdp2", 8, 8], "leaves no ranks to shard over"),
+        (["deepspeed zero3"], "does not cover DeepSpeed"),
         ([""], "the recipe is empty"),
     ],
 )
@@ -116,7 +117,7 @@ def test_a_sound_job_passes_and_is_told_what_was_not_shown(preflight):
 @pytest.mark.slow
 def test_the_job_of_a_founding_report_meets_the_bug_of_this_release(preflight):
     status, answer = preflight("fsdp2-bf16-adamwfp8", "--world-size=512")
-    has_it = bool(list(catalogue.load()["pytorch/ao#4216"].ways_on(version)))
+    has_it = bool(list(entries.load()["pytorch/ao#4216"].triggers_on(version)))
     assert status == has_it, answer["text"]
     assert [bug["id"] for bug in answer["met"]] == ["pytorch/ao#4216"] * has_it
 
@@ -125,3 +126,31 @@ def test_the_job_of_a_founding_report_meets_the_bug_of_this_release(preflight):
 def test_a_model_that_the_plan_does_not_fit_is_not_checked(preflight):
     status, answer = preflight("fsdp2", "--world-size=64", "--tp=2", model_type="phi3")
     assert (status, answer["result"]) == (3, "not checked")
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("tp-fsdp2", "fsdp2-tp"),
+        ("fsdp2-float8-tp", "fsdp2-tp-float8"),
+        ("fsdp2-mixed-float8", "fsdp2 tp float8 mixed"),
+        ("ZeRO-3, FP8, AC", "fsdp2-tp-float8-recompute"),
+    ],
+)
+def test_order_and_spelling_do_not_matter(text, same):
+    assert parse(text, 512, 8) == parse(same, 512, 8)
+
+
+@pytest.mark.parametrize("text", ["fsdp2 ep", "fsdp2 cp", "fsdp1 lora", "ddp trainer clip"])
+def test_a_limit_of_ours_is_not_checked_and_no_fault_of_the_recipe(preflight, text):
+    status, answer = preflight(text, "--world-size=64")
+    assert (status, answer["result"]) == (3, "not checked")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text", ["fsdp2 accumulate clip recompute resume", "fsdp2 offload adamw8bit", "fsdp2 pp mixed"]
+)
+def test_words_that_share_an_axis_of_the_grid_combine(preflight, text):
+    status, answer = preflight(text, "--world-size=64")
+    assert (status, answer["result"]) == (0, "nothing found"), answer["text"]

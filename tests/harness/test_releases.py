@@ -9,8 +9,8 @@ import pytest
 from packaging.version import Version
 from support import eventually, nightly, record, run_of
 
-from multirank import cli, folders
-from multirank.errors import BadInput
+from multirank import cli, suite
+from multirank.base.errors import BadInput
 from multirank.releases import bisection, candidates, environments, evidence, sets, sources, sweep
 from multirank.releases.bisection import Behaviour
 from multirank.results import file
@@ -205,7 +205,7 @@ def test_a_bad_file_of_sets_is_refused(tmp_path, text, cause):
 
 def test_the_results_in_the_repository_are_of_their_sets_and_show_no_failure():
     releases = {release.name: release for release in sets.read(sets.default_file())}
-    paths = list((folders.suite() / "releases").glob("*.jsonl"))
+    paths = list((suite.root() / "releases").glob("*.jsonl"))
     assert paths
     for path in paths:
         release, run = releases[path.stem], file.read(path)
@@ -220,7 +220,9 @@ def test_only_an_edit_that_can_change_a_verdict_restarts_a_sweep(tmp_path, monke
         (tmp_path / name).write_text(source)
         return sources.digest(["tests/test_a.py", "-k", "longer than a file name " * 20], False)
 
-    monkeypatch.setattr(folders, "suite", lambda: tmp_path)
+    monkeypatch.setattr(suite, "root", lambda: tmp_path)
+    monkeypatch.setattr(suite, "PACKAGE", tmp_path / "multirank")
+    (tmp_path / "multirank").mkdir()
     first = digest_with("tests/test_a.py", "bug(when='torch>=2')")
     assert first == digest_with("tests/test_a.py", "'Prose.'\nbug(when='torch>=2', about='x') # y")
     assert first == digest_with("tests/test_b.py", "not_selected()")

@@ -2,19 +2,18 @@
 
 import json
 import re
-import runpy
 import subprocess
 import sys
 
 import pytest
 
+from fixtures import bugs
 from fixtures.grid import cells, covering, reducing, selecting
-from multirank import folders
-from multirank.bugs import marker, ranges
+from multirank import recipe, suite
+from multirank.bugs import ranges
 from multirank.results import file
 
-GRID = folders.suite() / "tests" / "combinations"
-RULES = runpy.run_path(str(GRID / "known_bugs.py"))["RULES"]
+GRID = suite.root() / "tests" / "combinations"
 DESK = cells.read(GRID / "default.txt")
 FEATURES = ("fsdp1", "fsdp2", "hsdp", "ddp", "tp", "float8", "eager", "compile")
 FEATURES += ("pipeline", "moe", "lora", "muon", "trainer")
@@ -50,7 +49,7 @@ sys.exit(pytest.main(["--collect-only", "-q", *paths], [Ask()]))
 def collected(tmp_path_factory):
     path = tmp_path_factory.mktemp("collected") / "found.json"
     command = [sys.executable, "-c", COLLECT, str(path), *FEATURES, *REPORTS, "founding"]
-    subprocess.run(command, cwd=folders.suite(), check=True)
+    subprocess.run(command, cwd=suite.root(), check=True)
     return json.loads(path.read_text())
 
 
@@ -77,12 +76,12 @@ def test_each_word_selects_just_what_it_says(collected):
 
 def test_pairs_covers_what_it_must():
     chosen = cells.read(GRID / "pairs.txt")
-    assert covering.extend(chosen, RULES) == chosen, "run scripts/cover"
+    assert covering.extend(chosen) == chosen, "run scripts/cover"
 
 
 def bugs_met(cell, versions):
-    bugs = [marker.parse(r.mark.args, r.mark.kwargs) for r in RULES if r.applies_to(cell)]
-    return {bug.id for bug in bugs if ranges.locate(bug.when, versions.get).inside}
+    found = bugs.of_recipe(cell.recipe)
+    return {bug.id for bug in found if ranges.locate(bug.requirements, versions.get).inside}
 
 
 def test_the_desk_grid_uses_every_value_but_the_threads():
@@ -90,24 +89,24 @@ def test_the_desk_grid_uses_every_value_but_the_threads():
         return {value for cell in chosen for value in cell.ids}
 
     assert set(cells.VALUES) - values(DESK) == {"threads64"}
-    with_fsdp2 = [cell for cell in DESK if cell.has(cells.FSDP2)]
-    possible = [cell for cell in cells.read(GRID / "pairs.txt") if cell.has(cells.FSDP2)]
+    with_fsdp2 = [cell for cell in DESK if cell.has("fsdp2")]
+    possible = [cell for cell in cells.read(GRID / "pairs.txt") if cell.has("fsdp2")]
     assert values(possible) - values(with_fsdp2) == {"threads64"}
-    assert any(cell.has("inductor", cells.COMPILED_MODEL, "real") for cell in with_fsdp2)
+    assert any(cell.has("inductor model real") for cell in with_fsdp2)
 
 
 @pytest.mark.parametrize("word", ["fsdp2", ""])
 def test_the_desk_shows_each_bug_that_a_stored_run_has_shown(word):
     """A cell that has not run on a release counts there only if no other bug could come first."""
     missing = set()
-    for path in (folders.suite() / "releases").glob("*.jsonl"):
+    for path in (suite.root() / "releases").glob("*.jsonl"):
         run = file.read(path)
         shown = {
             test: {bug.id for bug in record.bugs if bug.verdict == "known"}
             for test, record in run.records.items()
             if word in test and not test.startswith("tests/architectures")
         }
-        at_the_desk = [bugs for test, bugs in shown.items() if test.startswith("tests/issues")]
+        at_the_desk = [ids for test, ids in shown.items() if test.startswith("tests/issues")]
         for cell in (cell for cell in DESK if word in cell.name):
             met = bugs_met(cell, run.setting.versions)
             test = f"tests/combinations/test_grid.py::test_cell[{cell.name}]"
@@ -125,7 +124,7 @@ def test_the_summary_counts_the_selected_cells_that_were_left_out(workers):
     others = [c for c in cells.read(GRID / "pairs.txt") if c.has("muon") and c not in DESK]
     selection = f"({plain}) or (muon and not {' and not '.join(c.name for c in DESK)})"
     command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "-k", selection, GRID]
-    done = subprocess.run(command, cwd=folders.suite(), capture_output=True, text=True)
+    done = subprocess.run(command, cwd=suite.root(), capture_output=True, text=True)
     assert f"left out {len(others)} of this selection's cells" in done.stdout
     assert "\n1 passed" in done.stdout
 
@@ -141,7 +140,7 @@ def test_a_selection_from_the_full_grid_has_just_what_it_names():
 
     found = selected("fsdp2-hsdp and muon and (moe or llama) and eager and real-plain and bf16")
     assert len(found) == 2 * 3  # models, core shapes
-    assert all(cell.has("fsdp2-hsdp", "muon", "moe llama", "plain", "bf16") for cell in found)
+    assert all(cell.has("hsdp muon moe|llama plain bf16") for cell in found)
     with pytest.raises(ValueError, match="narrow it"):
         selected("pipeline or muon or moe or lora or mxfp8 or meta or ragged or threads64")
 
@@ -166,7 +165,7 @@ def test_a_bad_name_is_refused_with_the_cause(name, cause):
 
 def test_reduction_keeps_just_what_is_needed_for_the_same_failure():
     def attempt(cell):
-        if cell.has(cells.FSDP2, "bf16 float8 float8-gather", cells.LOW_BIT):
+        if cell.has(f"fsdp2 bf16 {recipe.LOW_BIT}"):
             return "the bug"
         return "another bug" if cell.has("llama") else None
 

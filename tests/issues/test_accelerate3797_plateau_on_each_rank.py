@@ -1,24 +1,23 @@
-"""A prepared `ReduceLROnPlateau` silently cuts the rate while the loss is still falling.
-
-https://github.com/huggingface/accelerate/issues/3797
+"""https://github.com/huggingface/accelerate/issues/3797
 
 accelerate steps a scheduler once for each rank, and the repeats count as epochs without progress.
-
-Workaround: leave that scheduler unprepared.
 """
 
 import pytest
 import torch
 
 from fixtures import loaders, models
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/accelerate#3797",
-    when="accelerate>=0.31",
-    match=r"AssertionError: assert 0\.125 == 1",
+    about="A prepared `ReduceLROnPlateau` silently cuts the rate while the loss is still falling.",
+    workaround="leave that scheduler unprepared.",
     needs="ddp|fsdp1|fsdp2",
     provided="if accelerate prepares a `ReduceLROnPlateau`",
     upstream=("closed", "2026-12-26"),
+    when="accelerate>=0.31",
+    match=r"AssertionError: the rate was cut to 0\.125 while the loss fell",
     in_logs=[],
     seen_on="cpu",
 )
@@ -33,13 +32,13 @@ def train(prepared):
         optimizer.step()
         scheduler.step(loss)
     rate = optimizer.param_groups[0]["lr"]
-    assert rate == 1
+    assert rate == 1, f"the rate was cut to {rate} while the loss fell"
 
 
 @pytest.mark.parametrize(
     "prepared",
     [
-        pytest.param(True, id="eager-prepared", marks=BUG),
+        pytest.param(True, id="eager-prepared", marks=expect(BUG)),
         pytest.param(False, id="eager"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Saving only the LoRA adapter of an FSDP2 model silently stores just the first rank's rows.
-
-https://github.com/huggingface/accelerate/issues/4206
+"""https://github.com/huggingface/accelerate/issues/4206
 
 The adapter's tensors are never gathered. Trainer always saves a peft model in this way.
-
-Workaround: use `state_dict_type="SHARDED_STATE_DICT"`.
 """
 
 import inspect
@@ -16,14 +12,18 @@ import torch.distributed as dist
 
 from fixtures import available, loaders, models, shards
 from fixtures.plans import parallel
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/accelerate#4206",
-    when="accelerate>=1.8,<1.16",
-    match="AssertionError: assert 4 == 8",
+    about="Saving only the LoRA adapter of an FSDP2 model silently stores just the first rank's "
+    "rows.",
+    workaround='use `state_dict_type="SHARDED_STATE_DICT"`.',
     needs="fsdp2 lora save",
     provided="through accelerate",
     upstream=("fixed", "2026-12-26", "a pull request"),
+    when="accelerate>=1.8,<1.16",
+    match="AssertionError: 4 of 8 rows of the adapter were saved",
     in_logs=[],
     seen_on="cpu",
 )
@@ -49,13 +49,13 @@ def train(adapter_only, folder):
     dist.barrier()
     saved = torch.load(folder / "pytorch_model_fsdp.bin", weights_only=False)
     (rows,) = (len(shards.local(value)) for name, value in saved.items() if "lora_A" in name)
-    assert rows == 8
+    assert rows == 8, f"{rows} of 8 rows of the adapter were saved"
 
 
 @pytest.mark.parametrize(
     "adapter_only",
     [
-        pytest.param(True, id="fsdp2-eager-lora-adapter", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-lora-adapter", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager-lora-whole"),
     ],
 )

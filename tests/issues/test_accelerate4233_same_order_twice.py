@@ -1,24 +1,23 @@
-"""After an epoch that was finished through `skip_first_batches`, the next silently has the same
-order.
-
-https://github.com/huggingface/accelerate/issues/4233
+"""https://github.com/huggingface/accelerate/issues/4233
 
 Only the copy that skips has counted the epoch.
-
-Workaround: call `loader.set_epoch` at the start of each epoch.
 """
 
 import pytest
 
 from fixtures import loaders
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/accelerate#4233",
-    when="accelerate>=0.31",
-    match="AssertionError: assert 0 == 1",
+    about="After an epoch that was finished through `skip_first_batches`, the next silently has "
+    "the same order.",
+    workaround="call `loader.set_epoch` at the start of each epoch.",
     needs="resume",
     provided="with accelerate's `skip_first_batches`",
     upstream=("closed", "2026-12-26", "a pull request"),
+    when="accelerate>=0.31",
+    match="AssertionError: epoch 1 has the order of epoch 0",
     in_logs=[],
     seen_on="cpu",
 )
@@ -29,13 +28,13 @@ def train(skipping):
     loader = accelerator.prepare(loaders.numbers(shuffle=True))
     loaders.order(accelerator.skip_first_batches(loader, 1) if skipping else loader)
     epoch = epochs.index(loaders.order(loader))
-    assert epoch == 1
+    assert epoch == 1, f"epoch 1 has the order of epoch {epoch}"
 
 
 @pytest.mark.parametrize(
     "skipping",
     [
-        pytest.param(True, id="eager-resume", marks=BUG),
+        pytest.param(True, id="eager-resume", marks=expect(BUG)),
         pytest.param(False, id="eager"),
     ],
 )

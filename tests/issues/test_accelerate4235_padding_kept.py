@@ -1,23 +1,22 @@
-"""After `skip_first_batches`, `gather_for_metrics` silently counts some samples twice.
-
-https://github.com/huggingface/accelerate/issues/4235
+"""https://github.com/huggingface/accelerate/issues/4235
 
 The loader that skips does not know how many samples pad its last batch.
-
-Workaround: cut the gathered result to the length of the data.
 """
 
 import pytest
 
 from fixtures import loaders
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/accelerate#4235",
-    when="accelerate>=0.31,<1.16",
-    match="AssertionError: assert 12 == 10",
+    about="After `skip_first_batches`, `gather_for_metrics` silently counts some samples twice.",
+    workaround="cut the gathered result to the length of the data.",
     needs="resume",
     provided="with accelerate's `skip_first_batches` and metrics",
     upstream=("open", "2026-12-26", "a pull request"),
+    when="accelerate>=0.31,<1.16",
+    match="AssertionError: 12 samples were gathered of 10",
     in_logs=[],
     seen_on="cpu",
 )
@@ -28,13 +27,13 @@ def train(skipping):
     loader = accelerator.prepare(loaders.numbers(10))
     loader = accelerator.skip_first_batches(loader, 0) if skipping else loader
     gathered = len(loaders.order(accelerator.gather_for_metrics(batch) for batch in loader))
-    assert gathered == 10
+    assert gathered == 10, f"{gathered} samples were gathered of 10"
 
 
 @pytest.mark.parametrize(
     "skipping",
     [
-        pytest.param(True, id="eager-resume", marks=BUG),
+        pytest.param(True, id="eager-resume", marks=expect(BUG)),
         pytest.param(False, id="eager"),
     ],
 )

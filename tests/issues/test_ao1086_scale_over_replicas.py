@@ -1,11 +1,7 @@
-"""FSDP2's float8 all-gather fails on a mesh that also replicates.
-
-https://github.com/pytorch/ao/issues/1086
+"""https://github.com/pytorch/ao/issues/1086
 
 torchao is given the whole mesh to reduce a weight's largest value over, and asks it for its one
 group.
-
-Workaround: call `precompute_float8_dynamic_scale_for_fsdp` before each forward.
 """
 
 from functools import partial
@@ -18,6 +14,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 BUG = bugs.SCALE_OVER_REPLICAS
 
@@ -30,7 +27,7 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=expect(BUG)),
         pytest.param(FLOAT8, id="fsdp2-hsdp-float8-eager"),
     ],
 )

@@ -1,10 +1,6 @@
-"""FSDP2's float8 all-gather fails on two dimensions that were sliced from a larger mesh.
-
-https://github.com/pytorch/ao/issues/1411, also pytorch/pytorch#143194
+"""https://github.com/pytorch/ao/issues/1411
 
 FSDP2 slices the shard dimension out again for torchao, and a slice of a slice is refused.
-
-Workaround: make a mesh of just those two dimensions.
 """
 
 import pytest
@@ -15,16 +11,20 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/ao#1411",
-    when="torch>=2.6,<2.7",
-    match="Cannot create a submesh from a submesh",
-    seen_on="cpu",
+    about="FSDP2's float8 all-gather fails on two dimensions that were sliced from a larger mesh.",
+    workaround="make a mesh of just those two dimensions.",
+    also=["pytorch/pytorch#143194"],
     needs="hsdp float8 gather",
     provided="on a mesh sliced from a larger one",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.6,<2.7",
+    match="Cannot create a submesh from a submesh",
     in_logs={"where": "float8"},
+    seen_on="cpu",
 )
 EARLIER = bugs.SCALE_OVER_REPLICAS
 
@@ -40,7 +40,9 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=[BUG, EARLIER]),
+        pytest.param(
+            FLOAT8_GATHER, id="fsdp2-hsdp-float8-gather-eager", marks=expect(BUG, EARLIER)
+        ),
         pytest.param(FLOAT8, id="fsdp2-hsdp-float8-eager"),
     ],
 )

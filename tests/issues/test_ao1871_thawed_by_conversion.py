@@ -1,10 +1,6 @@
-"""Converting a model for FSDP2's float8 all-gather silently makes a frozen weight train.
-
-https://github.com/pytorch/ao/issues/1871
+"""https://github.com/pytorch/ao/issues/1871
 
 The weight is wrapped in a new parameter, which requires a gradient as any new one does.
-
-Workaround: freeze after converting.
 """
 
 import pytest
@@ -14,9 +10,15 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/ao#1871",
+    about="Converting a model for FSDP2's float8 all-gather silently makes a frozen weight train.",
+    workaround="freeze after converting.",
+    needs="fsdp2 float8 gather",
+    provided="with frozen weights",
+    upstream=("fixed", "2026-12-26"),
     when="torchao>=0.4,<0.10",
     mismatch={
         "step": 1,
@@ -26,9 +28,6 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
-    needs="fsdp2 float8 gather",
-    provided="with frozen weights",
-    upstream=("fixed", "2026-12-26"),
 )
 
 
@@ -44,7 +43,7 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=expect(BUG)),
         pytest.param(FLOAT8, id="fsdp2-float8-eager"),
     ],
 )

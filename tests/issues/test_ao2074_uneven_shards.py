@@ -1,12 +1,8 @@
-"""AdamWFp8 with bf16 stochastic rounding fails under FSDP2, as reported on 512 GPUs.
-
-https://github.com/pytorch/ao/issues/2074
+"""https://github.com/pytorch/ao/issues/2074
 
 There, 16160 rows over a shard group of 64 leave 253 on most ranks, and 253 x 64 is the 16192 of
 the reported message. Stock torchao never gets that far: it has the bugs marked below, on even and
 uneven shards alike. The message comes from a workaround for them, shown in the last test.
-
-Workaround: choose a shard group that divides every weight's rows, or turn stochastic rounding off.
 """
 
 import sys
@@ -19,16 +15,20 @@ from fixtures.plans import optimizers, parallel, precisions
 from fixtures.reference import Reference
 from fixtures.training import Training
 from multirank import RankError
+from multirank.bugs.marker import Bug, expect
 
 pytestmark = pytest.mark.acceptance
 
-# No release gives the reported message by itself, so no marker names this report.
-WITHOUT_RANGE = {
-    "id": "pytorch/ao#2074",
-    "needs": "fsdp2 sr uneven",
-    "upstream": ("open", "2026-12-26"),
-    "in_logs": {"match": r"(?s)copy_\(\*\(DTensor.*bfloat16.*attempting to expand a dimension"},
-}
+# No release gives the reported message by itself, so it has no range, and no test expects it.
+BUG = Bug(
+    "pytorch/ao#2074",
+    about="AdamWFp8 with bf16 stochastic rounding fails under FSDP2, as reported on 512 GPUs.",
+    workaround="choose a shard group that divides every weight's rows, or turn stochastic rounding "
+    "off.",
+    needs="fsdp2 sr uneven",
+    upstream=("open", "2026-12-26"),
+    in_logs={"match": r"(?s)copy_\(\*\(DTensor.*bfloat16.*attempting to expand a dimension"},
+)
 ROUNDING = [bugs.ROUNDING_AS_INTEGERS, bugs.ROUNDING_WITH_PLAIN_NUMBERS]
 STATE = bugs.SHARDED_BF16_STATE
 BOTH = [*ROUNDING, STATE]
@@ -46,10 +46,14 @@ def train(rows, optimizer, wrap=parallel.fsdp2):
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param((127, REPORTED), id="fsdp2-eager-adamwfp8-sr-uneven", marks=BOTH),
-        pytest.param((128, REPORTED), id="fsdp2-eager-adamwfp8-sr-even", marks=BOTH),
-        pytest.param((127, optimizers.ADAMW_FP8), id="fsdp2-eager-adamwfp8-uneven", marks=STATE),
-        pytest.param((127, optimizers.STOCHASTIC), id="fsdp2-eager-sr-uneven", marks=ROUNDING),
+        pytest.param((127, REPORTED), id="fsdp2-eager-adamwfp8-sr-uneven", marks=expect(*BOTH)),
+        pytest.param((128, REPORTED), id="fsdp2-eager-adamwfp8-sr-even", marks=expect(*BOTH)),
+        pytest.param(
+            (127, optimizers.ADAMW_FP8), id="fsdp2-eager-adamwfp8-uneven", marks=expect(STATE)
+        ),
+        pytest.param(
+            (127, optimizers.STOCHASTIC), id="fsdp2-eager-sr-uneven", marks=expect(*ROUNDING)
+        ),
         pytest.param((127, optimizers.ADAMW), id="fsdp2-eager-adamw-uneven"),
         pytest.param((127, REPORTED, parallel.ddp), id="ddp-eager-adamwfp8-sr"),
     ],
@@ -69,10 +73,10 @@ def train_at_full_size(optimizer, replicas, shards):
 @pytest.mark.parametrize(
     ("replicas", "shards", "rows"),
     [
-        pytest.param(1, 64, 253, id="fsdp2-eager-512", marks=BOTH),
+        pytest.param(1, 64, 253, id="fsdp2-eager-512", marks=expect(*BOTH)),
         # The reporter's two ways round it, both of which make the shards even.
-        pytest.param(1, 32, 505, id="fsdp2-eager-256", marks=BOTH),
-        pytest.param(2, 32, 505, id="fsdp2-hsdp-eager-512", marks=BOTH),
+        pytest.param(1, 32, 505, id="fsdp2-eager-256", marks=expect(*BOTH)),
+        pytest.param(2, 32, 505, id="fsdp2-hsdp-eager-512", marks=expect(*BOTH)),
     ],
 )
 def test_full_size(torchrun, replicas, shards, rows):

@@ -1,10 +1,6 @@
-"""torchao's optimizers cannot step if a parameter group has a learning rate of its own.
-
-https://github.com/pytorch/ao/issues/2574
+"""https://github.com/pytorch/ao/issues/2574
 
 Only the default rate is made a tensor, and the step insists on one.
-
-Workaround: give the group's rate as a tensor.
 """
 
 import dataclasses
@@ -17,16 +13,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/ao#2574",
-    when="torchao>=0.5,<0.13",
-    match="lr was changed to a non-Tensor object",
-    seen_on="cpu",
+    about="torchao's optimizers cannot step if a parameter group has a learning rate of its own.",
+    workaround="give the group's rate as a tensor.",
     needs="adamw8bit|adamw4bit|adamwfp8|sr",
     provided="if a parameter group has its own learning rate",
     upstream=("fixed", "2026-12-26"),
+    when="torchao>=0.5,<0.13",
+    match="lr was changed to a non-Tensor object",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -41,7 +40,7 @@ def train(as_tensor):
 @pytest.mark.parametrize(
     "as_tensor",
     [
-        pytest.param(False, id="ddp-eager-adamw8bit-number", marks=BUG),
+        pytest.param(False, id="ddp-eager-adamw8bit-number", marks=expect(BUG)),
         pytest.param(True, id="ddp-eager-adamw8bit-tensor"),
     ],
 )

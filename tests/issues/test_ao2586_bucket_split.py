@@ -1,39 +1,27 @@
-"""Compiling a float8 model under DDP fails once the model spans two of DDP's buckets.
-
-https://github.com/pytorch/ao/issues/2586, also pytorch/pytorch#158936 and pytorch/ao#1308
+"""https://github.com/pytorch/ao/issues/2586
 
 Dynamo's DDPOptimizer splits the graph at the buckets, and trips over float8 tensors that cross a
 split. The reporter's toy layer passed because it fits in one bucket.
-
-Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
-
-from functools import partial
 
 import pytest
 import torch
 
-from fixtures import models
+from fixtures import bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
 from fixtures.training import Training, compile_with
+from multirank.bugs.marker import expect
 
 pytestmark = pytest.mark.acceptance
 
-bug = partial(
-    pytest.mark.known_bug,
-    "pytorch/ao#2586",
-    where="backends/distributed",
-    seen_on="cpu",
-    needs="ddp float8 compile model",
-    upstream=("open", "2026-12-26"),
-)
+REPORT = bugs.SPLIT_IN_FLOAT8
 BUG = [
-    bug(when="torchao>=0.9,<0.13", match=r"RuntimeError: val\b"),
+    REPORT.but(when="torchao>=0.9,<0.13", match=r"RuntimeError: val\b"),
     # An older torchao fails first, on the same ingredients.
-    bug(
+    REPORT.but(
         when="torchao>=0.4,<0.9",
         match=r"attempting to run aten\.add\.Tensor, this is not supported",
     ),
@@ -52,7 +40,7 @@ def train(backend, precision=FLOAT8, toy=False, fsdp=None, split_graph=True):
 @pytest.mark.parametrize(
     ("backend", "options"),
     [
-        pytest.param("aot_eager", {}, id="ddp-float8-compile-aot", marks=BUG),
+        pytest.param("aot_eager", {}, id="ddp-float8-compile-aot", marks=expect(*BUG)),
         # The report's own backend, on a nightly. On releases it passes, as in pytorch/ao#1308.
         pytest.param("eager", {}, id="ddp-float8-compile-dynamo"),
         # The report's controls.

@@ -1,6 +1,4 @@
-"""DDP cannot wrap a model with torchao's int8 training weights.
-
-https://github.com/pytorch/ao/issues/2619
+"""https://github.com/pytorch/ao/issues/2619
 
 It flattens the parameters into one tensor to broadcast them, and the int8 subclass has no `cat` for
 that.
@@ -12,28 +10,30 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/ao#2619",
-    when="torchao>=0.5",
-    match=r"op='aten\.cat'|function: aten\.cat|Int8QTLinearWeight\.cat only supports",
-    seen_on="cpu",
+    about="DDP cannot wrap a model with torchao's int8 training weights.",
     needs="ddp",
     provided="with torchao's int8 training weights",
     upstream=("feature request", "2026-12-26", "it asks for an operator that the weights lack"),
+    when="torchao>=0.5",
+    match=r"op='aten\.cat'|function: aten\.cat|Int8QTLinearWeight\.cat only supports",
     in_logs={"where": "parallel/distributed", "hints": False},
-)
-ANY_SUBCLASS = pytest.mark.known_bug(
-    "pytorch/pytorch#111348",
-    when="torch>=2.4,<2.5",
-    match="Modules with uninitialized parameters can't be used",
-    where="parallel/distributed",
     seen_on="cpu",
+)
+ANY_SUBCLASS = Bug(
+    "pytorch/pytorch#111348",
     about="DDP refuses weights of a tensor subclass, as it takes them for uninitialized.",
     needs="ddp",
     provided="with weights of a tensor subclass, such as torchao's int8",
     upstream=("closed", "2026-12-29"),
+    when="torch>=2.4,<2.5",
+    match="Modules with uninitialized parameters can't be used",
+    where="parallel/distributed",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -52,7 +52,7 @@ def train(int8):
 @pytest.mark.parametrize(
     "int8",
     [
-        pytest.param(True, id="ddp-eager-int8", marks=[BUG, ANY_SUBCLASS]),
+        pytest.param(True, id="ddp-eager-int8", marks=expect(BUG, ANY_SUBCLASS)),
         pytest.param(False, id="ddp-eager"),
     ],
 )

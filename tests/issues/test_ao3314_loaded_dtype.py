@@ -1,10 +1,6 @@
-"""AdamW8bit on sharded bf16 parameters cannot step once a checkpoint has been loaded.
-
-https://github.com/pytorch/ao/issues/3314
+"""https://github.com/pytorch/ao/issues/3314
 
 Loading casts the state's DTensor to bf16, and the quantized tensor inside it ignores the cast.
-
-Workaround: keep the parameters in fp32.
 """
 
 import pytest
@@ -17,6 +13,7 @@ from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.plans.precisions import BF16, FP32
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 from multirank.oracle import reference
 
 BUG = bugs.LOADED_STATE_DTYPE
@@ -58,8 +55,10 @@ def train(precision, optimizer, folder):
 @pytest.mark.parametrize(
     ("precision", "optimizer"),
     [
-        pytest.param(BF16, ADAMW_8BIT, id="fsdp2-bf16-eager-adamw8bit", marks=[BUG, STATE]),
-        pytest.param(FP32, ADAMW_8BIT, id="fsdp2-fp32-eager-adamw8bit", marks=bugs.UNSAVED_STATE),
+        pytest.param(BF16, ADAMW_8BIT, id="fsdp2-bf16-eager-adamw8bit", marks=expect(BUG, STATE)),
+        pytest.param(
+            FP32, ADAMW_8BIT, id="fsdp2-fp32-eager-adamw8bit", marks=expect(bugs.UNSAVED_STATE)
+        ),
         pytest.param(BF16, ADAMW, id="fsdp2-bf16-eager-adamw"),
     ],
 )

@@ -1,12 +1,7 @@
-"""FSDP2's float8 all-gather crashes on a weight whose rows the ranks do not divide.
-
-https://github.com/pytorch/ao/issues/3982, also pytorch/ao#1938
+"""https://github.com/pytorch/ao/issues/3982
 
 torchao does not pad the short shard. NCCL fails later, in `setStorage`; gloo aborts a rank at the
 message of the wrong size. A shard that is empty has no largest value to take a scale from.
-
-Workaround: turn `enable_fsdp_float8_all_gather` off, or use a number of ranks that divides the
-rows.
 """
 
 import pytest
@@ -16,6 +11,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 SHORT = [bugs.UNPADDED_GATHER, bugs.REFUSED_GATHER]
 
@@ -27,7 +23,7 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=SHORT),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=expect(*SHORT)),
         pytest.param(FLOAT8, id="fsdp2-float8-eager"),
     ],
 )

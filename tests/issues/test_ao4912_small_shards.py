@@ -1,6 +1,4 @@
-"""AdamW8bit silently keeps fp32 state for small shards, so results depend on the job's size.
-
-https://github.com/pytorch/ao/issues/4912
+"""https://github.com/pytorch/ao/issues/4912
 
 Its threshold of 4,096 elements is applied to a rank's shard, and not to the parameter.
 """
@@ -12,12 +10,12 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/ao#4912",
-    when="torchao>=0.7",
-    match="the state of a parameter of 6144 elements is not quantized",
-    seen_on="cpu",
+    about="AdamW8bit silently keeps fp32 state for small shards, so results depend on the job's "
+    "size.",
     needs="fsdp2 adamw8bit|adamw4bit|adamwfp8",
     provided="on shards of under 4,096 elements",
     upstream=(
@@ -25,7 +23,10 @@ BUG = pytest.mark.known_bug(
         "2026-12-26",
         "the thread is open, but torchao sets this limit on purpose",
     ),
+    when="torchao>=0.7",
+    match="the state of a parameter of 6144 elements is not quantized",
     in_logs=[],
+    seen_on="cpu",
 )
 
 
@@ -41,7 +42,7 @@ def train(wrap):
 @pytest.mark.parametrize(
     "wrap",
     [
-        pytest.param(parallel.fsdp2, id="fsdp2-eager-adamw8bit", marks=BUG),
+        pytest.param(parallel.fsdp2, id="fsdp2-eager-adamw8bit", marks=expect(BUG)),
         pytest.param(parallel.ddp, id="ddp-eager-adamw8bit"),
     ],
 )

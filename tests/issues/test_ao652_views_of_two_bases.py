@@ -1,12 +1,8 @@
-"""A compiled optimizer step fails on FSDP2 parameters whose local tensors are views.
-
-https://github.com/pytorch/ao/issues/652, also pytorch/pytorch#133274 and #176667
+"""https://github.com/pytorch/ao/issues/652
 
 A parameter's local tensor is a view of a 2-D base, and its gradient's of a 1-D base. Dynamo
 describes both with the parameter's number of dimensions. The report met it in AdamW8bit, which
 compiles its own step, on nightlies; no release of torchao that imports on torch 2.5 shows it.
-
-Workaround: leave the step uncompiled.
 """
 
 import pytest
@@ -17,6 +13,7 @@ from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.reference import Reference
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 pytestmark = pytest.mark.acceptance
 
@@ -34,9 +31,9 @@ def train(spare_rows, backend, optimizer=ADAMW, fsdp=True):
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param((0, "aot_eager"), id="fsdp2-compile-aot-even", marks=ON_EVEN),
-        pytest.param((1, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=ON_UNEVEN),
-        pytest.param((1, "inductor"), id="fsdp2-compile-inductor-uneven", marks=ON_UNEVEN),
+        pytest.param((0, "aot_eager"), id="fsdp2-compile-aot-even", marks=expect(ON_EVEN)),
+        pytest.param((1, "aot_eager"), id="fsdp2-compile-aot-uneven", marks=expect(ON_UNEVEN)),
+        pytest.param((1, "inductor"), id="fsdp2-compile-inductor-uneven", marks=expect(ON_UNEVEN)),
         pytest.param((0, None, ADAMW_8BIT), id="fsdp2-eager-adamw8bit-even"),
         # The controls: a step that is not compiled, and parameters that are not sharded.
         pytest.param((1, None), id="fsdp2-eager-uneven"),

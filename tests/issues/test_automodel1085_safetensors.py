@@ -1,10 +1,6 @@
-"""Weights that FSDP2 gathers in float8 cannot be saved as safetensors.
-
-https://github.com/NVIDIA-NeMo/Automodel/issues/1085
+"""https://github.com/NVIDIA-NeMo/Automodel/issues/1085
 
 The checkpoint's writer hands safetensors torchao's wrapper round the weight, which has no storage.
-
-Workaround: use the default writer, or turn `enable_fsdp_float8_all_gather` off.
 """
 
 import pytest
@@ -17,16 +13,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "NVIDIA-NeMo/Automodel#1085",
-    when="torch>=2.9",
-    match="access the data pointer on an invalid python storage",
-    seen_on="cpu",
+    about="Weights that FSDP2 gathers in float8 cannot be saved as safetensors.",
+    workaround="use the default writer, or turn `enable_fsdp_float8_all_gather` off.",
     needs="fsdp2 float8 gather save",
     provided="as safetensors",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.9",
+    match="access the data pointer on an invalid python storage",
     in_logs={"where": "safetensors", "sure": False},
+    seen_on="cpu",
 )
 
 
@@ -44,7 +43,7 @@ def train(precision, folder):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=expect(BUG)),
         pytest.param(FLOAT8, id="fsdp2-float8-eager"),
     ],
 )

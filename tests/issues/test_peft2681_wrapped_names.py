@@ -1,11 +1,6 @@
-"""Under FSDP1, peft cannot get the state dict of an adapter that trains whole modules or tokens
-too.
-
-https://github.com/huggingface/peft/issues/2681
+"""https://github.com/huggingface/peft/issues/2681
 
 It looks the weights up under names that still have FSDP1's wrapper in them.
-
-Workaround: pass the unwrapped model, and the wrapped one's `state_dict()`.
 """
 
 import pytest
@@ -13,14 +8,18 @@ import torch
 
 from fixtures import available, models
 from fixtures.plans import parallel
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/peft#2681",
-    when="peft>=0.15,<0.18",
-    match=r"KeyError: .(\w+\.)*modules_to_save\.default\.weight",
+    about="Under FSDP1, peft cannot get the state dict of an adapter that trains whole modules or "
+    "tokens too.",
+    workaround="pass the unwrapped model, and the wrapped one's `state_dict()`.",
     needs="fsdp1 lora save",
     provided="with `modules_to_save`",
     upstream=("fixed", "2026-12-26", "a pull request"),
+    when="peft>=0.15,<0.18",
+    match=r"KeyError: .(\w+\.)*modules_to_save\.default\.weight",
     in_logs={"where": "peft"},
     seen_on="cpu",
 )
@@ -42,7 +41,7 @@ def train(with_head):
 @pytest.mark.parametrize(
     "with_head",
     [
-        pytest.param(True, id="fsdp1-eager-lora-head", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-lora-head", marks=expect(BUG)),
         pytest.param(False, id="fsdp1-eager-lora"),
     ],
 )

@@ -1,11 +1,6 @@
-"""Under FSDP1, peft's adapters cannot be switched off inside a forward pass, as preference
-training does.
-
-https://github.com/huggingface/peft/issues/2977
+"""https://github.com/huggingface/peft/issues/2977
 
 Switching sets `requires_grad` on each weight, and inside FSDP1's forward those are views.
-
-Workaround: keep a separate reference model.
 """
 
 from functools import partial
@@ -19,14 +14,18 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/peft#2977",
-    when="peft>=0.11,<0.19",
-    match="you can only change requires_grad flags of leaf variables",
+    about="Under FSDP1, peft's adapters cannot be switched off inside a forward pass, as "
+    "preference training does.",
+    workaround="keep a separate reference model.",
     needs="fsdp1 lora",
     provided="if you disable the adapters inside forward",
     upstream=("fixed", "2026-12-26"),
+    when="peft>=0.11,<0.19",
+    match="you can only change requires_grad flags of leaf variables",
     in_logs={"where": "peft"},
     seen_on="cpu",
 )
@@ -53,7 +52,7 @@ def train(sharded):
 @pytest.mark.parametrize(
     "sharded",
     [
-        pytest.param(True, id="fsdp1-eager-lora", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-lora", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-lora"),
     ],
 )

@@ -1,26 +1,25 @@
-"""Trainer with DDP fails on a peft model that recomputes its activations with reentrant
-checkpoints.
-
-https://github.com/huggingface/peft/issues/301
+"""https://github.com/huggingface/peft/issues/301
 
 Trainer turns `find_unused_parameters` on for any model that is not transformers' own, checkpoints
 or not.
-
-Workaround: set `ddp_find_unused_parameters=False`, or `use_reentrant=False`.
 """
 
 import pytest
 
 from fixtures import available, models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/peft#301",
-    when="transformers>=4.46",
-    match="Expected to mark a variable ready only once",
+    about="Trainer with DDP fails on a peft model that recomputes its activations with reentrant "
+    "checkpoints.",
+    workaround="set `ddp_find_unused_parameters=False`, or `use_reentrant=False`.",
     needs="ddp trainer lora recompute",
     provided="with reentrant checkpoints",
     upstream=("closed", "2026-12-26"),
+    when="transformers>=4.46",
+    match="Expected to mark a variable ready only once",
     in_logs={"sure": False},
     seen_on="cpu",
 )
@@ -42,7 +41,7 @@ def train(reentrant, folder):
 @pytest.mark.parametrize(
     "reentrant",
     [
-        pytest.param(True, id="ddp-eager-trainer-lora-reentrant", marks=BUG),
+        pytest.param(True, id="ddp-eager-trainer-lora-reentrant", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-trainer-lora"),
     ],
 )

@@ -1,11 +1,7 @@
-"""Compiling a Llama under FSDP1 fails on rotary buffers that mixed precision has cast.
-
-https://github.com/pytorch/pytorch/issues/108211
+"""https://github.com/pytorch/pytorch/issues/108211
 
 The buffers are views. FSDP1 casts them in place and leaves their base in fp32, which dynamo cannot
 describe.
-
-Workaround: clone the buffers before wrapping the model.
 """
 
 import pytest
@@ -18,16 +14,19 @@ from fixtures.plans import parallel
 from fixtures.plans.precisions import MIXED
 from fixtures.reference import Reference
 from fixtures.training import Training, compile_with
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#108211",
+    about="Compiling a Llama under FSDP1 fails on rotary buffers that mixed precision has cast.",
+    workaround="clone the buffers before wrapping the model.",
+    needs="fsdp1 mixed compile model llama",
+    provided="with `buffer_dtype`",
+    upstream=("closed", "2026-12-26"),
     when="transformers>=4.34,<4.35",
     match=r"AssertionError: torch\.float32 != torch\.bfloat16",
     where="meta_utils",
     seen_on="cpu",
-    needs="fsdp1 mixed compile model llama",
-    provided="with `buffer_dtype`",
-    upstream=("closed", "2026-12-26"),
 )
 
 
@@ -46,7 +45,7 @@ def train(backend):
 @pytest.mark.parametrize(
     "backend",
     [
-        pytest.param("eager", id="fsdp1-mixed-compile-dynamo", marks=BUG),
+        pytest.param("eager", id="fsdp1-mixed-compile-dynamo", marks=expect(BUG)),
         pytest.param(None, id="fsdp1-mixed-eager"),
     ],
 )

@@ -1,14 +1,8 @@
-"""FSDP1 with mixed precision assigns a bf16 gradient to an fp32 parameter under torch.compile.
-
-https://github.com/pytorch/pytorch/issues/111317, also #116409
+"""https://github.com/pytorch/pytorch/issues/111317
 
 It takes transformers' Llama with `use_orig_params=True`, and three micro-batches or more outside
 `no_sync`. With a single one nothing is raised, and a block's gradients go missing instead.
-
-Workaround: train in fp32, or without compile.
 """
-
-from functools import partial
 
 import pytest
 
@@ -19,23 +13,27 @@ from fixtures.plans.loops import Loop
 from fixtures.plans.precisions import FP32, MIXED
 from fixtures.reference import Reference
 from fixtures.training import Training, compile_with
+from multirank.bugs.marker import Bug, expect
 
 pytestmark = pytest.mark.acceptance
 
-bug = partial(
-    pytest.mark.known_bug,
+REPORT = Bug(
     "pytorch/pytorch#111317",
-    when="torch>=2.1,<2.2",
-    seen_on="cpu",
+    about="FSDP1 with mixed precision assigns a bf16 gradient to an fp32 parameter under "
+    "torch.compile.",
+    workaround="train in fp32, or without compile.",
+    also=["pytorch/pytorch#116409"],
     needs="fsdp1 mixed compile model llama",
-    in_logs={"where": "_writeback_orig_params|^pre_unshard$"},
     upstream=("open", "2026-12-26"),
+    when="torch>=2.1,<2.2",
+    in_logs={"where": "_writeback_orig_params|^pre_unshard$"},
+    seen_on="cpu",
 )
-BUG = bug(
+BUG = REPORT.but(
     match="assign a gradient with dtype 'c10::BFloat16' to a tensor with dtype 'float'",
     where="_writeback_orig_params",
 )
-SILENT = bug(
+SILENT = REPORT.but(
     mismatch={
         "step": 2,
         "kind": "gradient",
@@ -56,9 +54,11 @@ def train(backend, precision=MIXED, micro_batches=3):
 @pytest.mark.parametrize(
     "recipe",
     [
-        pytest.param(("eager",), id="fsdp1-mixed-compile-dynamo", marks=BUG),
-        pytest.param(("inductor",), id="fsdp1-mixed-compile-inductor", marks=BUG),
-        pytest.param(("eager", MIXED, 1), id="fsdp1-mixed-compile-dynamo-single", marks=SILENT),
+        pytest.param(("eager",), id="fsdp1-mixed-compile-dynamo", marks=expect(BUG)),
+        pytest.param(("inductor",), id="fsdp1-mixed-compile-inductor", marks=expect(BUG)),
+        pytest.param(
+            ("eager", MIXED, 1), id="fsdp1-mixed-compile-dynamo-single", marks=expect(SILENT)
+        ),
         # The controls.
         pytest.param((None,), id="fsdp1-mixed-eager"),
         pytest.param(("eager", FP32), id="fsdp1-fp32-compile-dynamo"),

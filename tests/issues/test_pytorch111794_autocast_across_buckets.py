@@ -1,10 +1,6 @@
-"""Compiling under DDP fails if an autocast region inside the model spans two of DDP's buckets.
-
-https://github.com/pytorch/pytorch/issues/111794
+"""https://github.com/pytorch/pytorch/issues/111794
 
 DDPOptimizer splits the graph there, so the region starts in one part and ends in another.
-
-Workaround: set `torch._dynamo.config.optimize_ddp = False`, or start autocast outside the model.
 """
 
 import pytest
@@ -16,17 +12,22 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.precisions import Precision
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#111794",
-    when="torch>=2.1,<2.2",
-    match="NotImplementedError",
-    where="backends/distributed",
-    seen_on="cpu",
+    about="Compiling under DDP fails if an autocast region inside the model spans two of DDP's "
+    "buckets.",
+    workaround="set `torch._dynamo.config.optimize_ddp = False`, or start autocast outside the "
+    "model.",
     needs="ddp mixed compile model",
     provided="if autocast starts inside the model",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.1,<2.2",
+    match="NotImplementedError",
+    where="backends/distributed",
     in_logs={"hints": False, "sure": False},
+    seen_on="cpu",
 )
 
 
@@ -49,7 +50,7 @@ def train(split_graph):
 @pytest.mark.parametrize(
     "split_graph",
     [
-        pytest.param(True, id="ddp-mixed-compile-aot", marks=BUG),
+        pytest.param(True, id="ddp-mixed-compile-aot", marks=expect(BUG)),
         pytest.param(False, id="ddp-mixed-compile-aot-unsplit"),
     ],
 )

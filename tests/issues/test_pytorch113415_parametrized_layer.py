@@ -1,10 +1,6 @@
-"""Compiling under DDP fails on a layer with a parametrization, such as a weight norm.
-
-https://github.com/pytorch/pytorch/issues/113415, also #111279
+"""https://github.com/pytorch/pytorch/issues/113415
 
 DDPOptimizer takes every attribute that the graph reads for a parameter, and this one is a module.
-
-Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
 
 import pytest
@@ -15,15 +11,19 @@ from fixtures import models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#113415",
-    when="torch>=2.1,<2.3",
-    match="'ParametrizedLinear' object has no attribute 'requires_grad'",
-    seen_on="cpu",
+    about="Compiling under DDP fails on a layer with a parametrization, such as a weight norm.",
+    workaround="set `torch._dynamo.config.optimize_ddp = False`.",
+    also=["pytorch/pytorch#111279"],
     needs="ddp compile model",
     provided="with a parametrized layer",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.1,<2.3",
+    match="'ParametrizedLinear' object has no attribute 'requires_grad'",
+    seen_on="cpu",
 )
 
 
@@ -40,7 +40,7 @@ def train(split_graph):
 @pytest.mark.parametrize(
     "split_graph",
     [
-        pytest.param(True, id="ddp-compile-dynamo", marks=BUG),
+        pytest.param(True, id="ddp-compile-dynamo", marks=expect(BUG)),
         pytest.param(False, id="ddp-compile-dynamo-unsplit"),
     ],
 )

@@ -1,10 +1,6 @@
-"""FSDP1 fails on a frozen block with an input that requires a gradient and is not used.
-
-https://github.com/pytorch/pytorch/issues/117510
+"""https://github.com/pytorch/pytorch/issues/117510
 
 The block's result needs no gradient, so backward never gathers it, yet frees it for that input.
-
-Workaround: detach the unused input.
 """
 
 from functools import partial
@@ -18,16 +14,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#117510",
-    when="torch>=2.1,<2.3",
-    match="Expects storage to be allocated",
-    seen_on="cpu",
+    about="FSDP1 fails on a frozen block with an input that requires a gradient and is not used.",
+    workaround="detach the unused input.",
     needs="fsdp1",
     provided="if a frozen block leaves an input unused",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.1,<2.3",
+    match="Expects storage to be allocated",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -53,7 +52,7 @@ def train(detach):
 @pytest.mark.parametrize(
     "detach",
     [
-        pytest.param(False, id="fsdp1-eager", marks=BUG),
+        pytest.param(False, id="fsdp1-eager", marks=expect(BUG)),
         pytest.param(True, id="fsdp1-eager-detached"),
     ],
 )

@@ -1,11 +1,7 @@
-"""A graph break inside a tensor-parallel layer silently drops the other ranks' part of a gradient.
-
-https://github.com/pytorch/pytorch/issues/118600
+"""https://github.com/pytorch/pytorch/issues/118600
 
 The layer's input leaves the graph as a replicated DTensor, so AOTAutograd expects a replicated
 gradient for it. The one that comes is a partial sum, and nothing adds it up.
-
-Workaround: remove the graph break.
 """
 
 import pytest
@@ -16,9 +12,15 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
 from fixtures.reference import Reference
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#118600",
+    about="A graph break inside a tensor-parallel layer silently drops the other ranks' part of a "
+    "gradient.",
+    workaround="remove the graph break.",
+    needs="tp compile break",
+    upstream=("fixed", "2026-12-29"),
     when="torch>=2.3,<2.4",
     mismatch={
         "step": 1,
@@ -27,8 +29,6 @@ BUG = pytest.mark.known_bug(
         "factor": (0.6, 0.7),
     },
     seen_on="cpu",
-    needs="tp compile break",
-    upstream=("fixed", "2026-12-29"),
 )
 
 
@@ -46,7 +46,7 @@ def train(backend, graph_break):
 @pytest.mark.parametrize(
     ("backend", "graph_break"),
     [
-        pytest.param("aot_eager", True, id="tp-compile-aot", marks=BUG),
+        pytest.param("aot_eager", True, id="tp-compile-aot", marks=expect(BUG)),
         pytest.param("aot_eager", False, id="tp-compile-aot-nobreak"),
         pytest.param("eager", True, id="tp-compile-dynamo"),
     ],

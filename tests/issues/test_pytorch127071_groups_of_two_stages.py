@@ -1,11 +1,6 @@
-"""The stages of a pipeline save their optimizers' settings under the same keys, so a checkpoint
-keeps only one stage's.
-
-https://github.com/pytorch/pytorch/issues/127071, also pytorch/pytorch#126595
+"""https://github.com/pytorch/pytorch/issues/127071
 
 The list of parameter groups is saved by position, and of equal keys one rank's copy is written.
-
-Workaround: set `flatten_optimizer_state_dict=True` to save and to load.
 """
 
 from functools import partial
@@ -15,13 +10,18 @@ import pytest
 from fixtures import models, resuming
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import pipeline
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#127071",
-    when="torch>=2.6",
-    match="KeyError: '(betas|lr|params)'",
+    about="The stages of a pipeline save their optimizers' settings under the same keys, so a "
+    "checkpoint keeps only one stage's.",
+    workaround="set `flatten_optimizer_state_dict=True` to save and to load.",
+    also=["pytorch/pytorch#126595"],
     needs="pipeline resume",
     upstream=("closed", "2026-12-26", "a pull request, which adds the workaround"),
+    when="torch>=2.6",
+    match="KeyError: '(betas|lr|params)'",
     in_logs={"match": "KeyError: 'betas'", "sure": False},
     seen_on="cpu",
 )
@@ -37,7 +37,7 @@ def train(flattened, folder):
 @pytest.mark.parametrize(
     "flattened",
     [
-        pytest.param(False, id="pipeline-gpipe-eager-resume", marks=BUG),
+        pytest.param(False, id="pipeline-gpipe-eager-resume", marks=expect(BUG)),
         pytest.param(True, id="pipeline-gpipe-eager-resume-flattened"),
     ],
 )

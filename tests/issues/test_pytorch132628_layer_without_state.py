@@ -1,10 +1,6 @@
-"""An optimizer's state cannot be loaded if some trainable weight has never had a gradient.
-
-https://github.com/pytorch/pytorch/issues/132628
+"""https://github.com/pytorch/pytorch/issues/132628
 
 Loading looks up a state for every trainable weight, even with `strict=False`.
-
-Workaround: freeze the unused layer.
 """
 
 import pytest
@@ -14,15 +10,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#132628",
-    when="torch>=2.3,<2.10",
-    match=r"KeyError: 'layers\.1\.second\.weight'",
-    where="_split_optim_state_dict",
+    about="An optimizer's state cannot be loaded if some trainable weight has never had a "
+    "gradient.",
+    workaround="freeze the unused layer.",
     needs="resume",
     provided="with a layer that is never used",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.3,<2.10",
+    match=r"KeyError: 'layers\.1\.second\.weight'",
+    where="_split_optim_state_dict",
     in_logs={
         "match": "KeyError",
         "where": "_split_optim_state_dict",
@@ -52,7 +52,7 @@ def train(unused):
 @pytest.mark.parametrize(
     "unused",
     [
-        pytest.param(True, id="fsdp2-eager-unused", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-unused", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager"),
     ],
 )

@@ -1,11 +1,7 @@
-"""A checkpoint cannot be loaded into one of torchao's optimizers.
-
-https://github.com/pytorch/pytorch/issues/139575
+"""https://github.com/pytorch/pytorch/issues/139575
 
 `get_state_dict` makes the empty state by stepping with a rate of 0, as a float where torchao keeps
 a tensor.
-
-Workaround: take one real step before loading.
 """
 
 import pytest
@@ -15,6 +11,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 BUG = bugs.TENSOR_RATE
 SAVING = bugs.UNSAVED_STATE
@@ -28,7 +25,7 @@ def train(optimizer, folder):
 @pytest.mark.parametrize(
     "optimizer",
     [
-        pytest.param(ADAMW_8BIT, id="ddp-eager-adamw8bit", marks=[BUG, SAVING]),
+        pytest.param(ADAMW_8BIT, id="ddp-eager-adamw8bit", marks=expect(BUG, SAVING)),
         pytest.param(ADAMW, id="ddp-eager-adamw"),
     ],
 )

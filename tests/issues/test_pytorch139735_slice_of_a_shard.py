@@ -1,10 +1,6 @@
-"""Initialising some rows of a sharded weight silently leaves it as it was.
-
-https://github.com/pytorch/pytorch/issues/139735
+"""https://github.com/pytorch/pytorch/issues/139735
 
 A slice along the sharded dimension is a gathered copy, and the write goes to that.
-
-Workaround: fill a whole tensor, and copy `distribute_tensor` of it into the weight.
 """
 
 import pytest
@@ -15,14 +11,17 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#139735",
-    when="torch>=2.5",
-    match="AssertionError: assert 0 == 64",
+    about="Initialising some rows of a sharded weight silently leaves it as it was.",
+    workaround="fill a whole tensor, and copy `distribute_tensor` of it into the weight.",
     needs="fsdp2|tp meta",
     provided="if you initialise rows of a weight",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.5",
+    match="AssertionError: 0 of 64 elements were set",
     in_logs=[],
     seen_on="cpu",
 )
@@ -35,14 +34,14 @@ def train(rows):
     with torch.no_grad():
         nn.init.zeros_(weight[:2] if rows else weight[:, :2])
     zeros = int((weight.full_tensor() == 0).sum())
-    assert zeros == 64
+    assert zeros == 64, f"{zeros} of 64 elements were set"
     return training.run()
 
 
 @pytest.mark.parametrize(
     "rows",
     [
-        pytest.param(True, id="fsdp2-eager-rows", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-rows", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager-columns"),
     ],
 )

@@ -1,11 +1,7 @@
-"""Loading a checkpoint silently restores no optimizer state if a parameter has a gradient.
-
-https://github.com/pytorch/pytorch/issues/140898
+"""https://github.com/pytorch/pytorch/issues/140898
 
 `get_state_dict` makes the empty state to load into only where there are no gradients, such as those
 of a warm-up pass. Older releases refuse.
-
-Workaround: call `zero_grad()` before loading.
 """
 
 import pytest
@@ -15,9 +11,16 @@ from fixtures.batches import Batch
 from fixtures.gaps import assert_matches_reference, may_be_refused
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#140898",
+    about="Loading a checkpoint silently restores no optimizer state if a parameter has a "
+    "gradient.",
+    workaround="call `zero_grad()` before loading.",
+    needs="resume",
+    provided="if a parameter has a gradient just then",
+    upstream=("closed", "2026-12-26"),
     when="torch>=2.5",
     mismatch={
         "kind": "resumed value",
@@ -26,9 +29,6 @@ BUG = pytest.mark.known_bug(
         "count": 6,
     },
     seen_on="cpu",
-    needs="resume",
-    provided="if a parameter has a gradient just then",
-    upstream=("closed", "2026-12-26"),
 )
 
 
@@ -47,7 +47,7 @@ def train(zero_first, folder):
 @pytest.mark.parametrize(
     "zero_first",
     [
-        pytest.param(False, id="ddp-eager", marks=BUG),
+        pytest.param(False, id="ddp-eager", marks=expect(BUG)),
         pytest.param(True, id="ddp-eager-zeroed"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Resuming drops the `initial_lr` of an optimizer, so its scheduler cannot be made again.
-
-https://github.com/pytorch/pytorch/issues/140900
+"""https://github.com/pytorch/pytorch/issues/140900
 
 `dcp.load` fills in only the keys that the fresh optimizer already has.
-
-Workaround: make the scheduler before loading, and save its state too.
 """
 
 from functools import partial
@@ -16,14 +12,17 @@ from fixtures import models, resuming
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#140900",
-    when="torch>=2.3",
-    match="param 'initial_lr' is not specified in param_groups",
+    about="Resuming drops the `initial_lr` of an optimizer, so its scheduler cannot be made again.",
+    workaround="make the scheduler before loading, and save its state too.",
     needs="resume",
     provided="if you make the scheduler after loading",
     upstream=("by design", "2026-12-26"),
+    when="torch>=2.3",
+    match="param 'initial_lr' is not specified in param_groups",
     in_logs={"sure": False},
     seen_on="cpu",
 )
@@ -46,7 +45,7 @@ def train(scheduler_first, folder):
 @pytest.mark.parametrize(
     "scheduler_first",
     [
-        pytest.param(False, id="fsdp2-eager-resume-late", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-resume-late", marks=expect(BUG)),
         pytest.param(True, id="fsdp2-eager-resume-early"),
     ],
 )

@@ -1,10 +1,6 @@
-"""DDP with `static_graph` fails an internal assertion if its first backward is under `no_sync`.
-
-https://github.com/pytorch/pytorch/issues/143580, also huggingface/accelerate#3679
+"""https://github.com/pytorch/pytorch/issues/143580
 
 The first backward of a static graph reduces every bucket, though `no_sync` has prepared none.
-
-Workaround: sync the first micro-batch, or turn `static_graph` off.
 """
 
 from functools import partial
@@ -16,15 +12,20 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#143580",
-    when="torch>=2.1",
-    match="expect_autograd_hooks_ INTERNAL ASSERT FAILED",
-    seen_on="cpu",
+    about="DDP with `static_graph` fails an internal assertion if its first backward is under "
+    "`no_sync`.",
+    workaround="sync the first micro-batch, or turn `static_graph` off.",
+    also=["huggingface/accelerate#3679"],
     needs="ddp nosync",
     provided="with `static_graph`",
     upstream=("open", "2026-12-26", "a fix is proposed"),
+    when="torch>=2.1",
+    match="expect_autograd_hooks_ INTERNAL ASSERT FAILED",
+    seen_on="cpu",
 )
 
 
@@ -36,7 +37,7 @@ def train(static_graph, no_sync):
 @pytest.mark.parametrize(
     ("static_graph", "no_sync"),
     [
-        pytest.param(True, True, id="ddp-eager-static-nosync", marks=BUG),
+        pytest.param(True, True, id="ddp-eager-static-nosync", marks=expect(BUG)),
         pytest.param(True, False, id="ddp-eager-static"),
         pytest.param(False, True, id="ddp-eager-nosync"),
     ],

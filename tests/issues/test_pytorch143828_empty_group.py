@@ -1,11 +1,7 @@
-"""After a checkpoint is loaded, an optimizer with an empty parameter group cannot step.
-
-https://github.com/pytorch/pytorch/issues/143828
+"""https://github.com/pytorch/pytorch/issues/143828
 
 `set_state_dict` matches groups by their parameters, so the empty one loses its settings. Upstream's
 fix holds only where that group is the last.
-
-Workaround: leave empty groups out.
 """
 
 import dataclasses
@@ -17,16 +13,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#143828",
-    when="torch>=2.2",
-    match="KeyError: 'betas'",
-    seen_on="cpu",
+    about="After a checkpoint is loaded, an optimizer with an empty parameter group cannot step.",
+    workaround="leave empty groups out.",
     needs="resume",
     provided="with an empty parameter group",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.2",
+    match="KeyError: 'betas'",
     in_logs={"where": "torch/optim", "sure": False},
+    seen_on="cpu",
 )
 
 
@@ -42,7 +41,7 @@ def train(empty_groups, folder):
 @pytest.mark.parametrize(
     "empty_groups",
     [
-        pytest.param(1, id="ddp-eager-empty", marks=BUG),
+        pytest.param(1, id="ddp-eager-empty", marks=expect(BUG)),
         pytest.param(0, id="ddp-eager"),
     ],
 )

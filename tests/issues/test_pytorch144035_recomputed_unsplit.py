@@ -1,15 +1,8 @@
-"""A compiled function under activation checkpointing and DDP saves other tensors when it is
-recomputed.
-
-https://github.com/pytorch/pytorch/issues/144035
+"""https://github.com/pytorch/pytorch/issues/144035
 
 Only the first forward compiles, and checkpointing counts the tensors that tracing saves too: twice
 as many as in the recomputation.
-
-Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
-
-from functools import partial
 
 import pytest
 import torch
@@ -21,18 +14,21 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-bug = partial(
-    pytest.mark.known_bug,
+REPORT = Bug(
     "pytorch/pytorch#144035",
-    match="CheckpointError: .* A different number of tensors was saved",
-    seen_on="cpu",
+    about="A compiled function under activation checkpointing and DDP saves other tensors when it "
+    "is recomputed.",
+    workaround="set `torch._dynamo.config.optimize_ddp = False`.",
     needs="ddp compile model recompute",
     upstream=("closed", "2026-12-26"),
+    match="CheckpointError: .* A different number of tensors was saved",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
-BUG = bug(when="torch>=2.1,<2.7")
-EARLIER = bug(when="torch>=2.1,<2.5")  # there, the workaround does not help
+BUG = REPORT.but(when="torch>=2.1,<2.7")
+EARLIER = REPORT.but(when="torch>=2.1,<2.5")  # there, the workaround does not help
 
 
 def layers(hidden, first, second):
@@ -57,8 +53,8 @@ def train(backend, split_graph):
 @pytest.mark.parametrize(
     ("backend", "split_graph"),
     [
-        pytest.param("eager", True, id="ddp-compile-dynamo", marks=BUG),
-        pytest.param("eager", False, id="ddp-compile-dynamo-unsplit", marks=EARLIER),
+        pytest.param("eager", True, id="ddp-compile-dynamo", marks=expect(BUG)),
+        pytest.param("eager", False, id="ddp-compile-dynamo-unsplit", marks=expect(EARLIER)),
         pytest.param(None, True, id="ddp-eager"),
     ],
 )

@@ -1,11 +1,7 @@
-"""`async_save` silently writes the weights of a later step, if they are on the CPU.
-
-https://github.com/pytorch/pytorch/issues/144657
+"""https://github.com/pytorch/pytorch/issues/144657
 
 Staging moves tensors to the CPU, and so copies none that is there already. The writer is held back
 here, so that training always wins the race.
-
-Workaround: wait for the save before the next step.
 """
 
 import threading
@@ -19,17 +15,20 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#144657",
-    when="torch>=2.3,<2.7",
-    match="the checkpoint of step 1 holds the weights of step 3",
-    device="cpu",
-    seen_on="cpu",
+    about="`async_save` silently writes the weights of a later step, if they are on the CPU.",
+    workaround="wait for the save before the next step.",
     needs="save",
     provided="with `async_save` of weights on the CPU",
     upstream=("fixed", "2026-12-26"),
+    when="torch>=2.3,<2.7",
+    match="the checkpoint of step 1 holds the weights of step 3",
+    device="cpu",
     in_logs=[],
+    seen_on="cpu",
 )
 
 
@@ -63,7 +62,7 @@ def train(wait, folder):
 @pytest.mark.parametrize(
     "wait",
     [
-        pytest.param(False, id="ddp-eager", marks=BUG),
+        pytest.param(False, id="ddp-eager", marks=expect(BUG)),
         pytest.param(True, id="ddp-eager-waited"),
     ],
 )

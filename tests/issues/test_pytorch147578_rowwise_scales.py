@@ -1,10 +1,6 @@
-"""float8 with a scale for each row fails under TP.
-
-https://github.com/pytorch/pytorch/issues/147578
+"""https://github.com/pytorch/pytorch/issues/147578
 
 Each scale comes from `amax`, for which DTensor has no sharding strategy.
-
-Workaround: use one scale for each tensor.
 """
 
 import pytest
@@ -16,6 +12,7 @@ from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_ROWWISE
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 
 def train(precision):
@@ -27,7 +24,9 @@ def train(precision):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_ROWWISE, id="tp-float8-rowwise-eager", marks=bugs.UNSHARDED_AMAX),
+        pytest.param(
+            FLOAT8_ROWWISE, id="tp-float8-rowwise-eager", marks=expect(bugs.UNSHARDED_AMAX)
+        ),
         pytest.param(FLOAT8, id="tp-float8-eager"),
     ],
 )

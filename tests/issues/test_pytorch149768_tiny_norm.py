@@ -1,10 +1,6 @@
-"""Clipping FSDP2's gradients silently shrinks them too far when their norm is tiny.
-
-https://github.com/pytorch/pytorch/issues/149768
+"""https://github.com/pytorch/pytorch/issues/149768
 
 The norm is still a partial one when the guard of 1e-6 is added to it, so every rank adds its own.
-
-Workaround: take `full_tensor()` of the total norm, and scale the gradients by hand.
 """
 
 import pytest
@@ -14,15 +10,18 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#149768",
-    when="torch>=2.3,<2.10",
-    mismatch={"step": 1, "kind": "gradient", "factor": (0.7, 0.89), "count": 2},
-    seen_on="cpu",
+    about="Clipping FSDP2's gradients silently shrinks them too far when their norm is tiny.",
+    workaround="take `full_tensor()` of the total norm, and scale the gradients by hand.",
     needs="fsdp2 clip",
     provided="if the gradients' norm is tiny",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.3,<2.10",
+    mismatch={"step": 1, "kind": "gradient", "factor": (0.7, 0.89), "count": 2},
+    seen_on="cpu",
 )
 
 
@@ -34,7 +33,7 @@ def train(wrap, scale):
 @pytest.mark.parametrize(
     ("wrap", "scale"),
     [
-        pytest.param(parallel.fsdp2, 1e-6, id="fsdp2-eager-tiny", marks=BUG),
+        pytest.param(parallel.fsdp2, 1e-6, id="fsdp2-eager-tiny", marks=expect(BUG)),
         pytest.param(parallel.fsdp2, 1, id="fsdp2-eager-usual"),
         pytest.param(parallel.ddp, 1e-6, id="ddp-eager-tiny"),
     ],

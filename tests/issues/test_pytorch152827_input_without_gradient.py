@@ -1,10 +1,6 @@
-"""A pipeline fails in backward if a stage's result does not depend on its input.
-
-https://github.com/pytorch/pytorch/issues/152827
+"""https://github.com/pytorch/pytorch/issues/152827
 
 The input gets no gradient, and the stage has nothing to send back.
-
-Workaround: add the input times zero.
 """
 
 import pytest
@@ -14,18 +10,21 @@ from fixtures import models
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import pipeline
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#152827",
-    when="torch>=2.6,<2.12",
-    match="has gradients None and is expecting to send gradients",
+    about="A pipeline fails in backward if a stage's result does not depend on its input.",
+    workaround="add the input times zero.",
     needs="pipeline",
     provided="if a stage leaves an input unused",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.6,<2.12",
+    match="has gradients None and is expecting to send gradients",
     in_logs={"sure": False},  # pytorch#183024 has these words too
     seen_on="cpu",
 )
-WHILE_INFERRING_SHAPES = BUG(
+WHILE_INFERRING_SHAPES = BUG.but(
     when="torch>=2.12,<2.13",
     match="Tensors.* appears to not have been used in the graph",
     where="pipelining",
@@ -48,7 +47,9 @@ def train(used):
 @pytest.mark.parametrize(
     "used",
     [
-        pytest.param(False, id="pipeline-gpipe-eager-unused", marks=[BUG, WHILE_INFERRING_SHAPES]),
+        pytest.param(
+            False, id="pipeline-gpipe-eager-unused", marks=expect(BUG, WHILE_INFERRING_SHAPES)
+        ),
         pytest.param(True, id="pipeline-gpipe-eager"),
     ],
 )

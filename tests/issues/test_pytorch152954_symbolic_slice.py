@@ -1,13 +1,7 @@
-"""A compiled slice of a DTensor fails once the function has seen a second length.
-
-https://github.com/pytorch/pytorch/issues/152954
+"""https://github.com/pytorch/pytorch/issues/152954
 
 The recompile makes the slice's end a symbol, and DTensor's rule insists on an int.
-
-Workaround: compile with `dynamic=False`.
 """
-
-from functools import partial
 
 import pytest
 import torch
@@ -18,20 +12,24 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-bug = partial(
-    pytest.mark.known_bug,
+REPORT = Bug(
     "pytorch/pytorch#152954",
-    seen_on="cpu",
+    about="A compiled slice of a DTensor fails once the function has seen a second length.",
+    workaround="compile with `dynamic=False`.",
     needs="tp compile model",
     provided="if a DTensor is sliced at varying lengths",
     upstream=("closed", "2026-12-26"),
+    seen_on="cpu",
 )
-BUG = bug(
+BUG = REPORT.but(
     when="torch>=2.6,<2.9", match=r"function getitem>\(\*\(DTensor", where="^gen_slice_strategy$"
 )
 # Older releases trip over the symbol sooner.
-EARLIER = bug(when="torch>=2.5,<2.6", match="(?s)getitem.*unhashable type: non-nested SymInt")
+EARLIER = REPORT.but(
+    when="torch>=2.5,<2.6", match="(?s)getitem.*unhashable type: non-nested SymInt"
+)
 
 
 class TwoLengths(wiring.Pair):
@@ -58,7 +56,7 @@ def train(dynamic):
 @pytest.mark.parametrize(
     "dynamic",
     [
-        pytest.param(None, id="tp-compile-dynamo", marks=[BUG, EARLIER]),
+        pytest.param(None, id="tp-compile-dynamo", marks=expect(BUG, EARLIER)),
         pytest.param(False, id="tp-compile-dynamo-static"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Loading a full state dict silently reports no missing keys, though a weight is missing.
-
-https://github.com/pytorch/pytorch/issues/153350
+"""https://github.com/pytorch/pytorch/issues/153350
 
 With `full_state_dict=True`, `set_model_state_dict` first fills the gaps from the model itself.
-
-Workaround: compare the keys yourself, or load a sharded state dict.
 """
 
 import pytest
@@ -13,16 +9,19 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#153350",
-    when="torch>=2.6",
-    match=r"AssertionError: assert \[\] == \['layers\.0\.weight'\]",
-    seen_on="cpu",
+    about="Loading a full state dict silently reports no missing keys, though a weight is missing.",
+    workaround="compare the keys yourself, or load a sharded state dict.",
     needs="fsdp2 resume",
     provided="from a full state dict that lacks a weight",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.6",
+    match=r"AssertionError: the keys reported as missing are \[\]",
     in_logs=[],
+    seen_on="cpu",
 )
 
 
@@ -34,14 +33,14 @@ def train(full):
     del state["layers.0.weight"]
     loaded = available.need("set_model_state_dict")(training.model, state, options=options)
     missing = loaded.missing_keys
-    assert missing == ["layers.0.weight"]
+    assert missing == ["layers.0.weight"], f"the keys reported as missing are {missing}"
     return training.run()
 
 
 @pytest.mark.parametrize(
     "full",
     [
-        pytest.param(True, id="fsdp2-eager-full", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-full", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager-sharded"),
     ],
 )

@@ -1,10 +1,6 @@
-"""A checkpoint of a `MultiStepLR` can be loaded, but the next one cannot be saved.
-
-https://github.com/pytorch/pytorch/issues/153842
+"""https://github.com/pytorch/pytorch/issues/153842
 
 Loading writes a dict's integer keys back as text, so each milestone is then there twice.
-
-Workaround: after loading, turn the keys of `milestones` back into integers.
 """
 
 from functools import partial
@@ -17,14 +13,17 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#153842",
-    when="torch>=2.4",
-    match=r"duplicated flatten key \S+milestones",
+    about="A checkpoint of a `MultiStepLR` can be loaded, but the next one cannot be saved.",
+    workaround="after loading, turn the keys of `milestones` back into integers.",
     needs="resume",
     provided="with `MultiStepLR`",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.4",
+    match=r"duplicated flatten key \S+milestones",
     seen_on="cpu",
 )
 
@@ -46,7 +45,7 @@ def train(milestones, folder):
 @pytest.mark.parametrize(
     "milestones",
     [
-        pytest.param(True, id="fsdp2-eager-milestones", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-milestones", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager-constant"),
     ],
 )

@@ -1,10 +1,6 @@
-"""FSDP1's HYBRID_SHARD with a shard group of one rank silently never averages gradients.
-
-https://github.com/pytorch/pytorch/issues/154888
+"""https://github.com/pytorch/pytorch/issues/154888
 
 It falls back to NO_SHARD over the shard group, and forgets the group of replicas.
-
-Workaround: use DDP, or NO_SHARD over all ranks.
 """
 
 import pytest
@@ -15,9 +11,15 @@ from fixtures import models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#154888",
+    about="FSDP1's HYBRID_SHARD with a shard group of one rank silently never averages gradients.",
+    workaround="use DDP, or NO_SHARD over all ranks.",
+    needs="fsdp1",
+    provided="with HYBRID_SHARD and shard groups of one rank",
+    upstream=("open", "2026-12-26"),
     when="torch>=2.1",
     mismatch={
         "step": 1,
@@ -28,9 +30,6 @@ BUG = pytest.mark.known_bug(
         "count": 2,
     },
     seen_on="cpu",
-    needs="fsdp1",
-    provided="with HYBRID_SHARD and shard groups of one rank",
-    upstream=("open", "2026-12-26"),
 )
 
 
@@ -51,7 +50,7 @@ def train(replicated):
 @pytest.mark.parametrize(
     "replicated",
     [
-        pytest.param(True, id="fsdp1-eager-2x1", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-2x1", marks=expect(BUG)),
         pytest.param(False, id="fsdp1-eager-1x2"),
     ],
 )

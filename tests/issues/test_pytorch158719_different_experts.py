@@ -1,12 +1,7 @@
-"""FSDP2 silently mixes the gradients of two experts when ranks use different ones.
-
-https://github.com/pytorch/pytorch/issues/158719, also pytorch/torchtitan#2747
+"""https://github.com/pytorch/pytorch/issues/158719
 
 Each rank reduces only the gradients that it has. Experts of different sizes hang, as reported;
 those of one size are added to each other.
-
-Workaround: run every expert on every rank, or call `set_reduce_scatter_unused_params(True)` where
-it exists.
 """
 
 import pytest
@@ -17,9 +12,21 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#158719",
+    about="FSDP2 silently mixes the gradients of two experts when ranks use different ones.",
+    workaround="run every expert on every rank, or call `set_reduce_scatter_unused_params(True)` "
+    "where it exists.",
+    also=["pytorch/torchtitan#2747"],
+    needs="fsdp2 moe",
+    provided="if ranks use different experts",
+    upstream=(
+        "by design",
+        "2026-12-26",
+        "the thread is open, but FSDP2 assumes that ranks run the same layers",
+    ),
     when="torch>=2.3",
     mismatch={
         "step": 1,
@@ -29,13 +36,6 @@ BUG = pytest.mark.known_bug(
         "count": 2,
     },
     seen_on="cpu",
-    needs="fsdp2 moe",
-    provided="if ranks use different experts",
-    upstream=(
-        "by design",
-        "2026-12-26",
-        "the thread is open, but FSDP2 assumes that ranks run the same layers",
-    ),
 )
 
 
@@ -47,7 +47,7 @@ def train(run_all):
 @pytest.mark.parametrize(
     "run_all",
     [
-        pytest.param(False, id="fsdp2-eager", marks=BUG),
+        pytest.param(False, id="fsdp2-eager", marks=expect(BUG)),
         pytest.param(True, id="fsdp2-eager-all"),
     ],
 )

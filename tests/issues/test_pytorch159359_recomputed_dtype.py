@@ -1,10 +1,6 @@
-"""Activation checkpointing round an FSDP2 block with mixed precision recomputes in another dtype.
-
-https://github.com/pytorch/pytorch/issues/159359, also #148831
+"""https://github.com/pytorch/pytorch/issues/159359
 
 FSDP2 casts a block's inputs in forward, and not when the block is recomputed.
-
-Workaround: checkpoint inside the sharded module, or pass inputs that are in bf16 already.
 """
 
 import pytest
@@ -18,16 +14,21 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.precisions import MIXED
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#159359",
-    when="torch>=2.3,<2.13",
-    match="CheckpointError: .* Recomputed values .* have different metadata",
-    seen_on="cpu",
+    about="Activation checkpointing round an FSDP2 block with mixed precision recomputes in "
+    "another dtype.",
+    workaround="checkpoint inside the sharded module, or pass inputs that are in bf16 already.",
+    also=["pytorch/pytorch#148831"],
     needs="fsdp2 mixed recompute",
     provided="if a block takes an fp32 input",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.3,<2.13",
+    match="CheckpointError: .* Recomputed values .* have different metadata",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -57,7 +58,7 @@ def train(dtype):
 @pytest.mark.parametrize(
     "dtype",
     [
-        pytest.param(torch.float32, id="fsdp2-mixed-eager-fp32", marks=BUG),
+        pytest.param(torch.float32, id="fsdp2-mixed-eager-fp32", marks=expect(BUG)),
         pytest.param(torch.bfloat16, id="fsdp2-mixed-eager-bf16"),
     ],
 )

@@ -1,11 +1,7 @@
-"""FSDP2 over gloo silently sums fp32 gradients where it should average them.
-
-https://github.com/pytorch/pytorch/issues/162338
+"""https://github.com/pytorch/pytorch/issues/162338
 
 gloo's reduce-scatter ignores the operation that it is given. Every other test has a stand-in for
 it, so this one calls `fully_shard` itself.
-
-Workaround: use NCCL, or reduce by sum and divide.
 """
 
 import pytest
@@ -13,12 +9,17 @@ import pytest
 from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
-from fixtures.standins import gloo
 from fixtures.training import Training
-from multirank.compat import streams
+from multirank.bugs.marker import Bug, expect
+from multirank.standins import streams
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#162338",
+    about="FSDP2 over gloo silently sums fp32 gradients where it should average them.",
+    workaround="use NCCL, or reduce by sum and divide.",
+    needs="fsdp2",
+    provided="over gloo",
+    upstream=("open", "2026-12-26"),
     when="torch>=2.4,<2.9",
     mismatch={
         "step": 1,
@@ -28,15 +29,12 @@ BUG = pytest.mark.known_bug(
     },
     device="cpu",
     seen_on="cpu",
-    needs="fsdp2",
-    provided="over gloo",
-    upstream=("open", "2026-12-26"),
 )
 
 
 def on_stock_gloo(model):
     fully_shard = available.need("fully_shard")
-    gloo.need_reduce_scatter()
+    available.need_reduce_scatter()
     streams.for_fsdp2()
     return fully_shard(model, mesh=parallel.mesh())
 
@@ -48,7 +46,7 @@ def train(wrap):
 @pytest.mark.parametrize(
     "wrap",
     [
-        pytest.param(on_stock_gloo, id="fsdp2-eager", marks=BUG),
+        pytest.param(on_stock_gloo, id="fsdp2-eager", marks=expect(BUG)),
         pytest.param(parallel.fsdp2, id="fsdp2-eager-divided"),
         pytest.param(parallel.ddp, id="ddp-eager"),
     ],

@@ -1,10 +1,6 @@
-"""Saving a DTensor that is a partial sum silently stores one rank's part of it.
-
-https://github.com/pytorch/pytorch/issues/163940
+"""https://github.com/pytorch/pytorch/issues/163940
 
 The checkpoint takes it for a replicated tensor. Later releases refuse it.
-
-Workaround: redistribute it to `Replicate()` first.
 """
 
 import pytest
@@ -15,14 +11,17 @@ import multirank
 from fixtures import available
 from fixtures.gaps import may_be_refused
 from fixtures.plans import parallel
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#163940",
-    when="torch>=2.5,<2.10",
-    match="AssertionError: assert 1 == 2",
+    about="Saving a DTensor that is a partial sum silently stores one rank's part of it.",
+    workaround="redistribute it to `Replicate()` first.",
     needs="tp save",
     provided="with a partial sum in the state",
     upstream=("closed", "2026-12-26", "a pull request"),
+    when="torch>=2.5,<2.10",
+    match=r"AssertionError: a sum of 2 was saved as 1\b",
     in_logs=[],
     seen_on="cpu",
 )
@@ -36,13 +35,13 @@ def train(reduced, folder):
     dcp.save({"total": total}, checkpoint_id=folder)
     dcp.load({"total": (loaded := torch.zeros(1))}, checkpoint_id=folder)
     saved = int(loaded)
-    assert saved == 2
+    assert saved == 2, f"a sum of 2 was saved as {saved}"
 
 
 @pytest.mark.parametrize(
     "reduced",
     [
-        pytest.param(False, id="tp-eager-partial", marks=BUG),
+        pytest.param(False, id="tp-eager-partial", marks=expect(BUG)),
         pytest.param(True, id="tp-eager-reduced"),
     ],
 )

@@ -1,11 +1,7 @@
-"""Asking for the optimizer's state before its first step silently changes that step.
-
-https://github.com/pytorch/pytorch/issues/164929
+"""https://github.com/pytorch/pytorch/issues/164929
 
 `get_optimizer_state_dict` makes the state by stepping with a rate of 0, so Adam's first real step
 gets the bias correction of the second.
-
-Workaround: ask only after the first step.
 """
 
 import pytest
@@ -14,15 +10,18 @@ from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#164929",
-    when="torch>=2.2",
-    mismatch={"step": 1, "kind": "update", "factor": (0.7, 0.79), "count": 2},
-    seen_on="cpu",
+    about="Asking for the optimizer's state before its first step silently changes that step.",
+    workaround="ask only after the first step.",
     needs="save",
     provided="before the first step",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.2",
+    mismatch={"step": 1, "kind": "update", "factor": (0.7, 0.79), "count": 2},
+    seen_on="cpu",
 )
 
 
@@ -38,7 +37,7 @@ def train(steps_before):
 @pytest.mark.parametrize(
     "steps_before",
     [
-        pytest.param(0, id="ddp-eager-before", marks=BUG),
+        pytest.param(0, id="ddp-eager-before", marks=expect(BUG)),
         pytest.param(1, id="ddp-eager-after"),
     ],
 )

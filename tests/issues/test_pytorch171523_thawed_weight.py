@@ -1,10 +1,6 @@
-"""`parallelize_module` silently makes a frozen weight train.
-
-https://github.com/pytorch/pytorch/issues/171523
+"""https://github.com/pytorch/pytorch/issues/171523
 
 The parameter that replaces it requires a gradient, as any new one does.
-
-Workaround: freeze after parallelizing.
 """
 
 import pytest
@@ -15,9 +11,15 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#171523",
+    about="`parallelize_module` silently makes a frozen weight train.",
+    workaround="freeze after parallelizing.",
+    needs="tp",
+    provided="with frozen weights",
+    upstream=("unknown", "2026-12-26", "the thread was not found"),
     when="torch>=2.5,<2.11",
     mismatch={
         "step": 1,
@@ -27,9 +29,6 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
-    needs="tp",
-    provided="with frozen weights",
-    upstream=("unknown", "2026-12-26", "the thread was not found"),
 )
 
 
@@ -45,7 +44,7 @@ def train(freeze_again):
 @pytest.mark.parametrize(
     "freeze_again",
     [
-        pytest.param(False, id="tp-eager", marks=BUG),
+        pytest.param(False, id="tp-eager", marks=expect(BUG)),
         pytest.param(True, id="tp-eager-refrozen"),
     ],
 )

@@ -1,11 +1,7 @@
-"""A compiled function cannot return a DTensor together with a detached alias of it.
-
-https://github.com/pytorch/pytorch/issues/172549
+"""https://github.com/pytorch/pytorch/issues/172549
 
 AOTAutograd sees two outputs where the graph has one local tensor, and its partitioner loses track
 of it.
-
-Workaround: clone the detached result.
 """
 
 import pytest
@@ -16,16 +12,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#172549",
-    when="torch>=2.5",
-    match="was invalid, but is output",
-    seen_on="cpu",
+    about="A compiled function cannot return a DTensor together with a detached alias of it.",
+    workaround="clone the detached result.",
     needs="tp compile model",
     provided="if a DTensor is returned with a detached alias",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.5",
+    match="was invalid, but is output",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -57,7 +56,7 @@ def train(clone):
 @pytest.mark.parametrize(
     "clone",
     [
-        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(False, id="tp-compile-aot", marks=expect(BUG)),
         pytest.param(True, id="tp-compile-aot-cloned"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Backward fails if a compiled function returns a DTensor that the loss does not use.
-
-https://github.com/pytorch/pytorch/issues/173123, also #172556
+"""https://github.com/pytorch/pytorch/issues/173123
 
 Autograd makes up a plain tensor of zeros for it, where AOTAutograd expects a DTensor.
-
-Workaround: detach the unused result inside the function.
 """
 
 import pytest
@@ -15,20 +11,24 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#173123",
-    when="torch>=2.5",
-    match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent"
-    r"|Got grad_output types: \[<class '[\w.]*DTensor'>, <class 'torch\.Tensor'>\]",
-    seen_on="cpu",
+    about="Backward fails if a compiled function returns a DTensor that the loss does not use.",
+    workaround="detach the unused result inside the function.",
+    also=["pytorch/pytorch#172556"],
     needs="tp compile model",
     provided="if the loss leaves a returned DTensor unused",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.5",
+    match=r"(?s)guessed its\s+metadata incorrectly.*DTensor|Expected a DTensor tangent"
+    r"|Got grad_output types: \[<class '[\w.]*DTensor'>, <class 'torch\.Tensor'>\]",
     in_logs={
         "match": r"expected type: <class '[\w.]*DTensor'>\s+Runtime metadata: None"
         "|Expected a DTensor tangent"
     },
+    seen_on="cpu",
 )
 
 
@@ -53,7 +53,7 @@ def train(detach):
 @pytest.mark.parametrize(
     "detach",
     [
-        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(False, id="tp-compile-aot", marks=expect(BUG)),
         pytest.param(True, id="tp-compile-aot-detached"),
     ],
 )

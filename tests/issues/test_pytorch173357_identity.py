@@ -1,11 +1,7 @@
-"""`nn.init.eye_` fails on a weight that is a DTensor.
-
-https://github.com/pytorch/pytorch/issues/173357
+"""https://github.com/pytorch/pytorch/issues/173357
 
 DTensor has no rule for the operator that it calls. The fix is for replicated weights, as here: on
 sharded ones it still fails.
-
-Workaround: copy `distribute_tensor` of `torch.eye` into the weight.
 """
 
 import pytest
@@ -14,14 +10,17 @@ from torch import nn
 
 from fixtures import available, models
 from fixtures.plans import parallel
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#173357",
-    when="torch>=2.5,<2.11",
-    match=r"aten(::|\.)eye\.m_out",
+    about="`nn.init.eye_` fails on a weight that is a DTensor.",
+    workaround="copy `distribute_tensor` of `torch.eye` into the weight.",
     needs="fsdp2|tp meta",
     provided="with `nn.init.eye_`",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.5,<2.11",
+    match=r"aten(::|\.)eye\.m_out",
     seen_on="cpu",
 )
 
@@ -36,7 +35,7 @@ def train(fill):
 @pytest.mark.parametrize(
     "fill",
     [
-        pytest.param("eye_", id="tp-eager-eye", marks=BUG),
+        pytest.param("eye_", id="tp-eager-eye", marks=expect(BUG)),
         pytest.param("ones_", id="tp-eager-ones"),
     ],
 )

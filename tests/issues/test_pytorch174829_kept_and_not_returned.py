@@ -1,11 +1,6 @@
-"""Under FSDP2, backward reads freed weights if the loss uses a tensor that a block keeps and does
-not return.
-
-https://github.com/pytorch/pytorch/issues/174829, also pytorch/pytorch#173709
+"""https://github.com/pytorch/pytorch/issues/174829
 
 Only a block's results get the hook that gathers its weights again.
-
-Workaround: return that tensor too.
 """
 
 import pytest
@@ -16,14 +11,19 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#174829",
-    when="torch>=2.3",
-    match="storage of size 0|data is not allocated yet",
+    about="Under FSDP2, backward reads freed weights if the loss uses a tensor that a block keeps "
+    "and does not return.",
+    workaround="return that tensor too.",
+    also=["pytorch/pytorch#173709"],
     needs="fsdp2",
     provided="with a loss on a tensor that a block keeps",
     upstream=("closed", "2026-12-26", "a pull request"),
+    when="torch>=2.3",
+    match="storage of size 0|data is not allocated yet",
     in_logs={"sure": False},
     seen_on="cpu",
 )
@@ -46,7 +46,7 @@ def train(whole):
 @pytest.mark.parametrize(
     "whole",
     [
-        pytest.param(False, id="fsdp2-eager-kept", marks=BUG),
+        pytest.param(False, id="fsdp2-eager-kept", marks=expect(BUG)),
         pytest.param(True, id="fsdp2-eager-both"),
     ],
 )

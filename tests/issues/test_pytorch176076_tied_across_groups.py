@@ -1,11 +1,7 @@
-"""A weight that is tied across two FSDP2 groups silently goes stale on the rank with fewer rows.
-
-https://github.com/pytorch/pytorch/issues/176076
+"""https://github.com/pytorch/pytorch/issues/176076
 
 Each group pads the short shard into a buffer of its own, and the optimizer updates only one.
 Upstream's fix is to refuse the layout.
-
-Workaround: put both modules in one group.
 """
 
 import pytest
@@ -14,15 +10,19 @@ from fixtures import available, models, widths
 from fixtures.gaps import assert_matches_reference, may_be_refused
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#176076",
-    when="torch>=2.6,<2.12",
-    mismatch={"step": 2, "kind": "loss"},
-    seen_on="cpu",
+    about="A weight that is tied across two FSDP2 groups silently goes stale on the rank with "
+    "fewer rows.",
+    workaround="put both modules in one group.",
     needs="fsdp2 tied uneven",
     provided="if the weight is in two FSDP groups",
     upstream=("closed", "2026-12-26", "a pull request makes FSDP2 refuse the layout"),
+    when="torch>=2.6,<2.12",
+    mismatch={"step": 2, "kind": "loss"},
+    seen_on="cpu",
 )
 
 
@@ -46,7 +46,7 @@ def train(apart):
 @pytest.mark.parametrize(
     "apart",
     [
-        pytest.param(True, id="fsdp2-eager-apart", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-apart", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager-together"),
     ],
 )

@@ -1,11 +1,7 @@
-"""`clip_grad_norm_` fails on gradients that live on different device meshes.
-
-https://github.com/pytorch/pytorch/issues/180346
+"""https://github.com/pytorch/pytorch/issues/180346
 
 It stacks the norms of all gradients, and DTensors stack only on one mesh. Experts often have a mesh
 of their own.
-
-Workaround: take the norm for each mesh apart, join them as plain numbers, and scale by hand.
 """
 
 import pytest
@@ -16,16 +12,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#180346",
-    when="torch>=2.5",
-    match="(?i)must have the same mesh|cross-mesh operation",
-    seen_on="cpu",
+    about="`clip_grad_norm_` fails on gradients that live on different device meshes.",
+    workaround="take the norm for each mesh apart, join them as plain numbers, and scale by hand.",
     needs="fsdp2|tp clip",
     provided="with parameters on two meshes",
     upstream=("feature request", "2026-12-26"),
+    when="torch>=2.5",
+    match="(?i)must have the same mesh|cross-mesh operation",
     in_logs={"where": "clip_grad"},
+    seen_on="cpu",
 )
 
 
@@ -44,7 +43,7 @@ def train(two_meshes):
 @pytest.mark.parametrize(
     "two_meshes",
     [
-        pytest.param(True, id="fsdp2-hsdp-eager-two", marks=BUG),
+        pytest.param(True, id="fsdp2-hsdp-eager-two", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-hsdp-eager-one"),
     ],
 )

@@ -1,11 +1,6 @@
-"""`get_optimizer_state_dict` hangs for an FSDP1 model on some of the ranks, such as a pipeline's
-stage.
-
-https://github.com/pytorch/pytorch/issues/180449
+"""https://github.com/pytorch/pytorch/issues/180449
 
 It does not pass the model's process group on, so FSDP1 waits for every rank of the job.
-
-Workaround: call `FullyShardedDataParallel.optim_state_dict` with `group`.
 """
 
 from functools import partial
@@ -19,17 +14,21 @@ from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#180449",
-    when="torch>=2.2,<2.13",
-    match="timed out",
-    where="fsdp/_optim_utils",
-    seen_on="cpu",
+    about="`get_optimizer_state_dict` hangs for an FSDP1 model on some of the ranks, such as a "
+    "pipeline's stage.",
+    workaround="call `FullyShardedDataParallel.optim_state_dict` with `group`.",
     needs="fsdp1 save",
     provided="if the model is on only some of the ranks",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.2,<2.13",
+    match="timed out",
+    where="fsdp/_optim_utils",
     in_logs={"match": "(?i)timed? ?out", "sure": False, "hints": False},
+    seen_on="cpu",
 )
 
 
@@ -55,7 +54,7 @@ def train(with_group):
 @pytest.mark.parametrize(
     "with_group",
     [
-        pytest.param(False, id="fsdp1-eager", marks=BUG),
+        pytest.param(False, id="fsdp1-eager", marks=expect(BUG)),
         pytest.param(True, id="fsdp1-eager-group"),
     ],
 )

@@ -1,12 +1,7 @@
-"""An in-place operation on a view that an FSDP2 module returned leaves its weights freed in
-backward.
-
-https://github.com/pytorch/pytorch/issues/181832
+"""https://github.com/pytorch/pytorch/issues/181832
 
 The operation replaces the view's autograd node, and with it the hook that gathers the weights.
 Upstream added a warning.
-
-Workaround: write `x = x + y` in place of `x += y`.
 """
 
 from functools import partial
@@ -20,16 +15,20 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#181832",
-    when="torch>=2.3",
-    match="setStorage: .* out of bounds for storage of size 0",
-    seen_on="cpu",
+    about="An in-place operation on a view that an FSDP2 module returned leaves its weights freed "
+    "in backward.",
+    workaround="write `x = x + y` in place of `x += y`.",
     needs="fsdp2",
     provided="if a view that a module returned is changed in place",
     upstream=("by design", "2026-12-26", "closed with a warning, and no fix"),
+    when="torch>=2.3",
+    match="setStorage: .* out of bounds for storage of size 0",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -55,7 +54,7 @@ def train(in_place):
 @pytest.mark.parametrize(
     "in_place",
     [
-        pytest.param(True, id="fsdp2-eager-inplace", marks=BUG),
+        pytest.param(True, id="fsdp2-eager-inplace", marks=expect(BUG)),
         pytest.param(False, id="fsdp2-eager"),
     ],
 )

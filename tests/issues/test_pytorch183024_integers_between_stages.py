@@ -1,10 +1,6 @@
-"""A pipeline cannot pass a tensor of integers from one stage to the next in training.
-
-https://github.com/pytorch/pytorch/issues/183024
+"""https://github.com/pytorch/pytorch/issues/183024
 
 The receiving stage asks for a gradient for every input.
-
-Workaround: give the integers to the later stage as a keyword of `step`.
 """
 
 import pytest
@@ -15,19 +11,22 @@ from torch import nn
 import multirank
 from fixtures.models import wiring
 from fixtures.plans import parallel, pipeline
-from multirank.compat import gloo
+from multirank.bugs.marker import Bug, expect
+from multirank.standins import needed
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#183024",
-    when="torch>=2.6,<2.12",
-    match="only Tensors of floating point dtype can require gradients",
+    about="A pipeline cannot pass a tensor of integers from one stage to the next in training.",
+    workaround="give the integers to the later stage as a keyword of `step`.",
     needs="pipeline",
     provided="if a stage passes integers on",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.6,<2.12",
+    match="only Tensors of floating point dtype can require gradients",
     in_logs={"where": "pipelining"},
     seen_on="cpu",
 )
-IN_BACKWARD = BUG(
+IN_BACKWARD = BUG.but(
     when="torch>=2.12,<2.13",
     match=r"\[1\] for chunk 0 has gradients None",
     in_logs={"where": "pipelining", "sure": False},  # pytorch#152827 has these words too
@@ -49,7 +48,7 @@ def train(dtype):
     loss(whole(*whole(data)), data).backward()
     mine.register_forward_hook(differentiable)
     schedule = pipeline.schedule(mine, parallel.mesh(), "ScheduleGPipe", 2, loss)
-    gloo.for_pipelines()
+    needed.by("pipeline")
     schedule.step(data) if dist.get_rank() == 0 else schedule.step(target=data)
     name = ("first.weight", "second.weight")[dist.get_rank()]
     torch.testing.assert_close(mine.get_parameter(name).grad, whole.get_parameter(name).grad)
@@ -63,7 +62,9 @@ def differentiable(_, __, result):
 @pytest.mark.parametrize(
     "dtype",
     [
-        pytest.param(torch.int64, id="pipeline-gpipe-eager-integers", marks=[BUG, IN_BACKWARD]),
+        pytest.param(
+            torch.int64, id="pipeline-gpipe-eager-integers", marks=expect(BUG, IN_BACKWARD)
+        ),
         pytest.param(torch.float32, id="pipeline-gpipe-eager"),
     ],
 )

@@ -1,10 +1,6 @@
-"""A compiled function cannot return a DTensor together with a slice of it.
-
-https://github.com/pytorch/pytorch/issues/184002
+"""https://github.com/pytorch/pytorch/issues/184002
 
 AOTAutograd rebuilds the slice outside the graph with `as_strided`, which DTensor lacks.
-
-Workaround: clone the slice.
 """
 
 import pytest
@@ -15,16 +11,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#184002",
+    about="A compiled function cannot return a DTensor together with a slice of it.",
+    workaround="clone the slice.",
+    needs="tp compile model",
+    provided="if a DTensor is returned with a slice of it",
+    upstream=("open", "2026-12-26"),
     when="torch>=2.9",
     match=r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a "
     r"sharding",
     seen_on="cpu",
-    needs="tp compile model",
-    provided="if a DTensor is returned with a slice of it",
-    upstream=("open", "2026-12-26"),
 )
 
 
@@ -50,7 +49,7 @@ def train(clone):
 @pytest.mark.parametrize(
     "clone",
     [
-        pytest.param(False, id="tp-compile-aot", marks=BUG),
+        pytest.param(False, id="tp-compile-aot", marks=expect(BUG)),
         pytest.param(True, id="tp-compile-aot-cloned"),
     ],
 )

@@ -1,12 +1,7 @@
-"""Backward fails if a compiled function returns a view of a tensor that TP is still reducing.
-
-https://github.com/pytorch/pytorch/issues/184980
+"""https://github.com/pytorch/pytorch/issues/184980
 
 The view is an `AsyncCollectiveTensor` too, so AOTAutograd expects one as its gradient. The fix of
 this brought pytorch/pytorch#191113.
-
-Workaround: do any eager operation on the tensor before the compiled code gets it, such as
-`clone()`.
 """
 
 import pytest
@@ -17,17 +12,22 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#184980",
-    when="torch>=2.5",
-    match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
-    seen_on="cpu",
+    about="Backward fails if a compiled function returns a view of a tensor that TP is still "
+    "reducing.",
+    workaround="do any eager operation on the tensor before the compiled code gets it, such as "
+    "`clone()`.",
     needs="tp compile block",
     provided="if a view of the input is returned",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.5",
+    match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
+    seen_on="cpu",
 )
-LOST = bugs.PENDING_INPUT(
+LOST = bugs.PENDING_INPUT.but(
     mismatch={"step": 1, "kind": "gradient", "tensor": r"layers\.0\.weight", "count": 3}
 )
 
@@ -53,7 +53,7 @@ def train(settle):
 @pytest.mark.parametrize(
     "settle",
     [
-        pytest.param(False, id="tp-compile-aot", marks=[BUG, LOST]),
+        pytest.param(False, id="tp-compile-aot", marks=expect(BUG, LOST)),
         pytest.param(True, id="tp-compile-aot-settled"),
     ],
 )

@@ -1,10 +1,6 @@
-"""A class-weighted `nll_loss` over a DTensor that is sharded by batch is silently wrong.
-
-https://github.com/pytorch/pytorch/issues/185167
+"""https://github.com/pytorch/pytorch/issues/185167
 
 It averages the ranks' weighted means, though their weights have different sums.
-
-Workaround: reduce by sum, and divide by the sum of the weights.
 """
 
 from functools import partial
@@ -19,15 +15,18 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#185167",
-    when="torch>=2.5,<2.14",
-    mismatch={"step": 1, "kind": "loss", "size": (0.45, 0.46), "count": 1},
-    seen_on="cpu",
+    about="A class-weighted `nll_loss` over a DTensor that is sharded by batch is silently wrong.",
+    workaround="reduce by sum, and divide by the sum of the weights.",
     needs="tp",
     provided="with class weights in a loss sharded by batch",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.5,<2.14",
+    mismatch={"step": 1, "kind": "loss", "size": (0.45, 0.46), "count": 1},
+    seen_on="cpu",
 )
 
 
@@ -49,7 +48,7 @@ def train(reduction):
 @pytest.mark.parametrize(
     "reduction",
     [
-        pytest.param("mean", id="tp-eager-mean", marks=BUG),
+        pytest.param("mean", id="tp-eager-mean", marks=expect(BUG)),
         pytest.param("sum", id="tp-eager-sum"),
     ],
 )

@@ -1,10 +1,6 @@
-"""A gradient hook on the input of a pipeline's stage silently fires again in every later step.
-
-https://github.com/pytorch/pytorch/issues/185331
+"""https://github.com/pytorch/pytorch/issues/185331
 
 The input is the stage's receive buffer itself, which lives on with its hooks.
-
-Workaround: clone the input, and put the hook on the clone.
 """
 
 import pytest
@@ -12,14 +8,18 @@ import pytest
 from fixtures import models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import pipeline
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#185331",
-    when="torch>=2.6,<2.15",
-    match=r"AssertionError: assert 6 == 4",
+    about="A gradient hook on the input of a pipeline's stage silently fires again in every later "
+    "step.",
+    workaround="clone the input, and put the hook on the clone.",
     needs="pipeline",
     provided="with a hook on a stage's input",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.6,<2.15",
+    match="AssertionError: the hook fired 4 times, then 6",
     in_logs=[],
     seen_on="cpu",
 )
@@ -42,14 +42,14 @@ def train(cloned):
         training.step()
         counts.append(len(calls))
     in_step_two, in_step_three = counts
-    assert in_step_three == in_step_two
+    assert in_step_three == in_step_two, f"the hook fired {in_step_two} times, then {in_step_three}"
     return training.run()
 
 
 @pytest.mark.parametrize(
     "cloned",
     [
-        pytest.param(False, id="pipeline-gpipe-eager", marks=BUG),
+        pytest.param(False, id="pipeline-gpipe-eager", marks=expect(BUG)),
         pytest.param(True, id="pipeline-gpipe-eager-cloned"),
     ],
 )

@@ -1,10 +1,6 @@
-"""FSDP2 with mixed precision fails on a group that was frozen during the first forward.
-
-https://github.com/pytorch/pytorch/issues/186998
+"""https://github.com/pytorch/pytorch/issues/186998
 
 It notes the dtype to cast gradients back to only once, and only from parameters that train.
-
-Workaround: run one forward before freezing.
 """
 
 from functools import partial
@@ -16,16 +12,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import MIXED
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#186998",
-    when="torch>=2.8,<2.14",
-    match="attempting to assign a gradient with dtype 'c10::BFloat16'",
-    seen_on="cpu",
+    about="FSDP2 with mixed precision fails on a group that was frozen during the first forward.",
+    workaround="run one forward before freezing.",
     needs="fsdp2 mixed",
     provided="if a frozen group is thawed later",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.8,<2.14",
+    match="attempting to assign a gradient with dtype 'c10::BFloat16'",
     in_logs={"where": "_fsdp_collectives"},
+    seen_on="cpu",
 )
 
 
@@ -42,7 +41,7 @@ def train(frozen_in_step):
 @pytest.mark.parametrize(
     "frozen_in_step",
     [
-        pytest.param(1, id="fsdp2-mixed-eager-first", marks=BUG),
+        pytest.param(1, id="fsdp2-mixed-eager-first", marks=expect(BUG)),
         pytest.param(2, id="fsdp2-mixed-eager-second"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Two forwards through a checkpointed block with an FSDP2 child fail in backward.
-
-https://github.com/pytorch/pytorch/issues/187437, also #153354
+"""https://github.com/pytorch/pytorch/issues/187437
 
 The child is sharded again after the first recomputation, and not gathered for the second.
-
-Workaround: run a backward after each forward.
 """
 
 import pytest
@@ -16,16 +12,20 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#187437",
-    when="torch>=2.3,<2.11",
-    match=r"aten\.\w+\.default:? got mixed torch\.Tensor and DTensor",
-    seen_on="cpu",
+    about="Two forwards through a checkpointed block with an FSDP2 child fail in backward.",
+    workaround="run a backward after each forward.",
+    also=["pytorch/pytorch#153354"],
     needs="fsdp2 recompute",
     provided="with two forwards before one backward",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.3,<2.11",
+    match=r"aten\.\w+\.default:? got mixed torch\.Tensor and DTensor",
     in_logs={"where": "utils/checkpoint", "sure": False, "hints": False},
+    seen_on="cpu",
 )
 
 
@@ -45,7 +45,7 @@ def train(loss):
 @pytest.mark.parametrize(
     "loss",
     [
-        pytest.param(batches.loss_of_two_forwards, id="fsdp2-eager-twice", marks=BUG),
+        pytest.param(batches.loss_of_two_forwards, id="fsdp2-eager-twice", marks=expect(BUG)),
         pytest.param(batches.loss, id="fsdp2-eager-once"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Loading a full state dict into a model on the meta device silently unties its tied weights.
-
-https://github.com/pytorch/pytorch/issues/188346
+"""https://github.com/pytorch/pytorch/issues/188346
 
 `set_model_state_dict` loads with `assign=True` there, which makes a parameter for each name.
-
-Workaround: tie them again after loading, before you make the optimizer.
 """
 
 from functools import partial
@@ -17,13 +13,17 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import meta, parallel
 from fixtures.reference import Reference
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#188346",
-    when="torch>=2.5",
-    match="AssertionError: assert 2 == 1",
+    about="Loading a full state dict into a model on the meta device silently unties its tied "
+    "weights.",
+    workaround="tie them again after loading, before you make the optimizer.",
     needs="ddp meta tied",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.5",
+    match="AssertionError: one tied weight has become 2",
     in_logs=[],
     seen_on="cpu",
 )
@@ -44,14 +44,14 @@ def train(on_meta):
     need_loading_onto_meta(load)
     load(model, whole.state_dict())
     weights = len({id(model.lm_head.weight), id(model.model.embed_tokens.weight)})
-    assert weights == 1
+    assert weights == 1, f"one tied weight has become {weights}"
     return Training(parallel.ddp(model), Reference(whole), sharded=False).run()
 
 
 @pytest.mark.parametrize(
     "on_meta",
     [
-        pytest.param(True, id="ddp-eager-tied-meta", marks=BUG),
+        pytest.param(True, id="ddp-eager-tied-meta", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-tied"),
     ],
 )

@@ -1,10 +1,6 @@
-"""A pipeline silently counts the forward pass that finds its shapes into batch norm's statistics.
-
-https://github.com/pytorch/pytorch/issues/188558
+"""https://github.com/pytorch/pytorch/issues/188558
 
 Each stage first runs on zeros, in training mode, and its buffers are not put back.
-
-Workaround: give `PipelineStage` both `input_args` and `output_args`.
 """
 
 import pytest
@@ -15,14 +11,18 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel, pipeline
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#188558",
-    when="torch>=2.6,<2.14",
-    match=r"AssertionError: assert 7 == 6",
+    about="A pipeline silently counts the forward pass that finds its shapes into batch norm's "
+    "statistics.",
+    workaround="give `PipelineStage` both `input_args` and `output_args`.",
     needs="pipeline",
     provided="with batch norm",
     upstream=("closed", "2026-12-26", "a pull request"),
+    when="torch>=2.6,<2.14",
+    match="AssertionError: batch norm counted 7 of 6 batches",
     in_logs=[],
     seen_on="cpu",
 )
@@ -38,14 +38,14 @@ def train(staged):
     run = training.run()
     if any(norm is module for module in training.model.modules()):
         counted, micro_batches = int(norm.num_batches_tracked), 2 * run.steps
-        assert counted == micro_batches
+        assert counted == micro_batches, f"batch norm counted {counted} of {micro_batches} batches"
     return run
 
 
 @pytest.mark.parametrize(
     "staged",
     [
-        pytest.param(True, id="pipeline-gpipe-eager", marks=BUG),
+        pytest.param(True, id="pipeline-gpipe-eager", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager"),
     ],
 )

@@ -1,11 +1,7 @@
-"""FSDP2 silently adds a sequence-parallel norm's gradient over TP in bf16, when fp32 was asked for.
-
-https://github.com/pytorch/pytorch/issues/190626
+"""https://github.com/pytorch/pytorch/issues/190626
 
 `reduce_dtype` is applied only after the partial sums of the TP ranks have been added, so that
 512 + 1 comes to 512.
-
-Workaround: leave sequence parallelism off.
 """
 
 import pytest
@@ -18,6 +14,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FP32, MIXED
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 HOME = "torch.distributed.tensor.parallel"
 
@@ -48,7 +45,9 @@ def train(precision, sequence):
 @pytest.mark.parametrize(
     ("precision", "sequence"),
     [
-        pytest.param(MIXED, True, id="fsdp2-tp-sp-mixed-eager", marks=bugs.NARROW_TP_REDUCTION),
+        pytest.param(
+            MIXED, True, id="fsdp2-tp-sp-mixed-eager", marks=expect(bugs.NARROW_TP_REDUCTION)
+        ),
         pytest.param(MIXED, False, id="fsdp2-mixed-eager"),
         pytest.param(FP32, True, id="fsdp2-tp-sp-fp32-eager"),
     ],

@@ -1,11 +1,6 @@
-"""Inside `loss_parallel`, a `log_softmax` that `nll_loss` does not consume silently gets a wrong
-gradient.
-
-https://github.com/pytorch/pytorch/issues/190746
+"""https://github.com/pytorch/pytorch/issues/190746
 
 Its backward is the identity there, as that of `nll_loss` is meant to do the work of both.
-
-Workaround: use `cross_entropy` there, and any other loss outside the context.
 """
 
 from functools import partial
@@ -19,9 +14,16 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#190746",
+    about="Inside `loss_parallel`, a `log_softmax` that `nll_loss` does not consume silently gets "
+    "a wrong gradient.",
+    workaround="use `cross_entropy` there, and any other loss outside the context.",
+    needs="tp",
+    provided="with a loss of your own inside `loss_parallel`",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
     when="torch>=2.5",
     mismatch={
         "step": 1,
@@ -31,9 +33,6 @@ BUG = pytest.mark.known_bug(
         "count": 2,
     },
     seen_on="cpu",
-    needs="tp",
-    provided="with a loss of your own inside `loss_parallel`",
-    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 
@@ -54,7 +53,7 @@ def train(loss):
 @pytest.mark.parametrize(
     "loss",
     [
-        pytest.param(own_loss, id="tp-eager-own", marks=BUG),
+        pytest.param(own_loss, id="tp-eager-own", marks=expect(BUG)),
         pytest.param(batches.loss, id="tp-eager-stock"),
     ],
 )

@@ -1,10 +1,6 @@
-"""Under an activation memory budget, backward silently draws a new dropout mask.
-
-https://github.com/pytorch/pytorch/issues/190758, also #190717
+"""https://github.com/pytorch/pytorch/issues/190758
 
 The partitioner recomputes random operations like any others, without the random state of forward.
-
-Workaround: leave `activation_memory_budget` at 1, and use `torch.utils.checkpoint`.
 """
 
 import pytest
@@ -17,9 +13,16 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#190758",
+    about="Under an activation memory budget, backward silently draws a new dropout mask.",
+    workaround="leave `activation_memory_budget` at 1, and use `torch.utils.checkpoint`.",
+    also=["pytorch/pytorch#190717"],
+    needs="compile model",
+    provided="with dropout and an `activation_memory_budget`",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
     when="torch>=2.4",
     mismatch={
         "step": 1,
@@ -29,9 +32,6 @@ BUG = pytest.mark.known_bug(
         "count": 4,
     },
     seen_on="cpu",
-    needs="compile model",
-    provided="with dropout and an `activation_memory_budget`",
-    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 
@@ -54,7 +54,7 @@ def train(budget):
 @pytest.mark.parametrize(
     "budget",
     [
-        pytest.param(0.0, id="ddp-compile-aot-budget0", marks=BUG),
+        pytest.param(0.0, id="ddp-compile-aot-budget0", marks=expect(BUG)),
         pytest.param(1.0, id="ddp-compile-aot-budget1"),
     ],
 )

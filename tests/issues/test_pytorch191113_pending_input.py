@@ -1,12 +1,7 @@
-"""A compiled function silently drops the gradient of an input that TP is still reducing.
-
-https://github.com/pytorch/pytorch/issues/191113
+"""https://github.com/pytorch/pytorch/issues/191113
 
 `RowwiseParallel` returns a tensor whose all-reduce is pending. AOTAutograd waits for it and uses
 the tensor inside, which requires no gradient. The residual path keeps backward alive.
-
-Workaround: do any eager operation on the tensor before the compiled code gets it, such as
-`clone()`.
 """
 
 import pytest
@@ -17,8 +12,9 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
-BUG = bugs.PENDING_INPUT(
+BUG = bugs.PENDING_INPUT.but(
     mismatch={
         "step": 1,
         "kind": "gradient",
@@ -48,7 +44,7 @@ def train(backend, settle):
 @pytest.mark.parametrize(
     ("backend", "settle"),
     [
-        pytest.param("aot_eager", False, id="tp-compile-aot", marks=BUG),
+        pytest.param("aot_eager", False, id="tp-compile-aot", marks=expect(BUG)),
         pytest.param("aot_eager", True, id="tp-compile-aot-settled"),
         pytest.param(None, False, id="tp-eager"),
     ],

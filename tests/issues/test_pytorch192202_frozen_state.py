@@ -1,11 +1,7 @@
-"""Loading a checkpoint silently drops the optimizer state of a layer that is frozen just then.
-
-https://github.com/pytorch/pytorch/issues/192202
+"""https://github.com/pytorch/pytorch/issues/192202
 
 `set_state_dict` passes over parameters that require no gradient. Thawed later, the layer starts
 again without its moments.
-
-Workaround: load first, and freeze afterwards.
 """
 
 import pytest
@@ -14,9 +10,16 @@ from fixtures import models, resuming
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#192202",
+    about="Loading a checkpoint silently drops the optimizer state of a layer that is frozen just "
+    "then.",
+    workaround="load first, and freeze afterwards.",
+    needs="resume",
+    provided="with frozen weights",
+    upstream=("open", "2026-12-26", "a fix is proposed"),
     when="torch>=2.2",
     mismatch={
         "kind": "resumed value",
@@ -25,9 +28,6 @@ BUG = pytest.mark.known_bug(
         "count": 3,
     },
     seen_on="cpu",
-    needs="resume",
-    provided="with frozen weights",
-    upstream=("open", "2026-12-26", "a fix is proposed"),
 )
 
 
@@ -44,7 +44,7 @@ def train(frozen, folder):
 @pytest.mark.parametrize(
     "frozen",
     [
-        pytest.param(True, id="ddp-eager-frozen", marks=BUG),
+        pytest.param(True, id="ddp-eager-frozen", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-trainable"),
     ],
 )

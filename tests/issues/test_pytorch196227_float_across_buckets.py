@@ -1,11 +1,7 @@
-"""Compiling under DDP fails when a float that differs between blocks crosses a split of the graph.
-
-https://github.com/pytorch/pytorch/issues/196227
+"""https://github.com/pytorch/pytorch/issues/196227
 
 The second block recompiles with the float as a symbol, as with stochastic depth. DDPOptimizer
 splits the graph at DDP's buckets, and takes every output of a part for a tensor.
-
-Workaround: set `torch._dynamo.config.optimize_ddp = False`.
 """
 
 import pytest
@@ -17,15 +13,19 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#196227",
-    when="torch>=2.7",
-    match="'float' object has no attribute 'meta'",
-    seen_on="cpu",
+    about="Compiling under DDP fails when a float that differs between blocks crosses a split of "
+    "the graph.",
+    workaround="set `torch._dynamo.config.optimize_ddp = False`.",
     needs="ddp compile block",
     provided="if a float differs between the blocks",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.7",
+    match="'float' object has no attribute 'meta'",
+    seen_on="cpu",
 )
 
 
@@ -57,7 +57,7 @@ def train(split_graph):
 @pytest.mark.parametrize(
     "split_graph",
     [
-        pytest.param(True, id="ddp-compile-aot", marks=BUG),
+        pytest.param(True, id="ddp-compile-aot", marks=expect(BUG)),
         pytest.param(False, id="ddp-compile-aot-unsplit"),
     ],
 )

@@ -1,10 +1,6 @@
-"""FSDP2 with mixed precision fails if a layer is first used in the last micro-batch.
-
-https://github.com/pytorch/pytorch/issues/196996
+"""https://github.com/pytorch/pytorch/issues/196996
 
 Accumulated gradients are in fp32, and the new one in bf16.
-
-Workaround: use every layer in the first micro-batch, if only times 0.
 """
 
 from functools import partial
@@ -18,16 +14,19 @@ from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.plans.precisions import MIXED
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#196996",
-    when="torch>=2.4,<2.15",
-    match="FSDP reduce-scatter expects uniform gradient dtype",
-    seen_on="cpu",
+    about="FSDP2 with mixed precision fails if a layer is first used in the last micro-batch.",
+    workaround="use every layer in the first micro-batch, if only times 0.",
     needs="fsdp2 mixed nosync",
     provided="if a layer is first used in the last micro-batch",
     upstream=("open", "2026-12-26"),
+    when="torch>=2.4,<2.15",
+    match="FSDP reduce-scatter expects uniform gradient dtype",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -40,7 +39,7 @@ def train(run_all):
 @pytest.mark.parametrize(
     "run_all",
     [
-        pytest.param(False, id="fsdp2-mixed-eager", marks=BUG),
+        pytest.param(False, id="fsdp2-mixed-eager", marks=expect(BUG)),
         pytest.param(True, id="fsdp2-mixed-eager-all"),
     ],
 )

@@ -1,10 +1,6 @@
-"""DDP silently never averages the gradient of a layer that was used only under `no_sync`.
-
-https://github.com/pytorch/pytorch/issues/69031
+"""https://github.com/pytorch/pytorch/issues/69031
 
 With `find_unused_parameters`, only the last micro-batch decides which parameters were used.
-
-Workaround: sync every micro-batch.
 """
 
 from functools import partial
@@ -17,9 +13,15 @@ from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "pytorch/pytorch#69031",
+    about="DDP silently never averages the gradient of a layer that was used only under `no_sync`.",
+    workaround="sync every micro-batch.",
+    needs="ddp nosync",
+    provided="with `find_unused_parameters`",
+    upstream=("closed", "2026-12-26"),
     when="torch>=2.1,<2.4",
     mismatch={
         "step": 1,
@@ -28,9 +30,6 @@ BUG = pytest.mark.known_bug(
         "count": 1,
     },
     seen_on="cpu",
-    needs="ddp nosync",
-    provided="with `find_unused_parameters`",
-    upstream=("closed", "2026-12-26"),
 )
 
 
@@ -43,7 +42,7 @@ def train(no_sync):
 @pytest.mark.parametrize(
     "no_sync",
     [
-        pytest.param(True, id="ddp-eager-nosync", marks=BUG),
+        pytest.param(True, id="ddp-eager-nosync", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager"),
     ],
 )

@@ -1,11 +1,7 @@
-"""A checkpoint of weights that FSDP2 gathers in float8 cannot be loaded.
-
-https://github.com/pytorch/torchtitan/issues/1414, also pytorch/torchtitan#651
+"""https://github.com/pytorch/torchtitan/issues/1414
 
 It holds torchao's wrapper round each weight, which `torch.load(weights_only=True)` has not been
 told to trust.
-
-Workaround: pass `WeightWithDynamicFloat8CastTensor` to `torch.serialization.add_safe_globals`.
 """
 
 import pytest
@@ -15,6 +11,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.precisions import FLOAT8, FLOAT8_GATHER
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 BUG = bugs.WEIGHTS_ONLY_LOAD
 
@@ -29,7 +26,7 @@ def train(precision, folder):
 @pytest.mark.parametrize(
     "precision",
     [
-        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=BUG),
+        pytest.param(FLOAT8_GATHER, id="fsdp2-float8-gather-eager", marks=expect(BUG)),
         pytest.param(FLOAT8, id="fsdp2-float8-eager"),
     ],
 )

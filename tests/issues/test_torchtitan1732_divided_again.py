@@ -1,12 +1,7 @@
-"""Accumulating gradients over several steps of a pipeline's schedule silently shrinks the earlier
-ones.
-
-https://github.com/pytorch/torchtitan/issues/1732
+"""https://github.com/pytorch/torchtitan/issues/1732
 
 Each step of the schedule divides the whole gradient by its number of micro-batches, so what
 earlier steps left there is divided again.
-
-Workaround: pass `scale_grads=False` to the schedule, and divide the loss yourself.
 """
 
 import pytest
@@ -14,8 +9,9 @@ import pytest
 from fixtures import bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import pipeline
+from multirank.bugs.marker import expect
 
-BUG = bugs.DIVIDED_AGAIN(mismatch={"step": 1, "kind": "gradient", "factor": (0.6, 0.9)})
+BUG = bugs.DIVIDED_AGAIN.but(mismatch={"step": 1, "kind": "gradient", "factor": (0.6, 0.9)})
 
 
 def train(rounds):
@@ -25,7 +21,7 @@ def train(rounds):
 @pytest.mark.parametrize(
     "rounds",
     [
-        pytest.param(2, id="pipeline-gpipe-eager-accumulate", marks=BUG),
+        pytest.param(2, id="pipeline-gpipe-eager-accumulate", marks=expect(BUG)),
         pytest.param(1, id="pipeline-gpipe-eager"),
     ],
 )

@@ -1,11 +1,7 @@
-"""AdamW8bit fails under FSDP2 on a weight whose rows the ranks do not divide.
-
-https://github.com/meta-pytorch/torchtune/issues/1978
+"""https://github.com/meta-pytorch/torchtune/issues/1978
 
 torchao builds the state's DTensor from the local shard alone, which then guesses a shape that the
 weight does not have.
-
-Workaround: use a number of ranks that divides the rows.
 """
 
 import pytest
@@ -15,15 +11,18 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "meta-pytorch/torchtune#1978",
-    when="torchao>=0.5,<0.7",
-    match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
-    seen_on="cpu",
+    about="AdamW8bit fails under FSDP2 on a weight whose rows the ranks do not divide.",
+    workaround="use a number of ranks that divides the rows.",
     needs="fsdp2 adamw8bit|adamw4bit|adamwfp8 uneven",
     upstream=("fixed", "2026-12-26"),
+    when="torchao>=0.5,<0.7",
+    match="(?s)lerp.*Attempting to broadcast a dimension of length 12[68] at",
     in_logs={"match": "(?s)lerp.*Attempting to broadcast a dimension", "where": "torchao/.*optim"},
+    seen_on="cpu",
 )
 
 
@@ -35,7 +34,7 @@ def train(rows):
 @pytest.mark.parametrize(
     "rows",
     [
-        pytest.param(127, id="fsdp2-eager-adamw8bit-uneven", marks=BUG),
+        pytest.param(127, id="fsdp2-eager-adamw8bit-uneven", marks=expect(BUG)),
         pytest.param(128, id="fsdp2-eager-adamw8bit-even"),
     ],
 )

@@ -1,10 +1,6 @@
-"""`clip_grad_norm_` fails under TP if the plan leaves some layers out, as it often does the norms.
-
-https://github.com/meta-pytorch/torchtune/issues/2420, also huggingface/transformers#36296
+"""https://github.com/meta-pytorch/torchtune/issues/2420
 
 Their gradients are plain tensors among DTensors.
-
-Workaround: put every layer in the plan, the norms with `SequenceParallel`.
 """
 
 import pytest
@@ -16,6 +12,7 @@ from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import expect
 
 BUG = bugs.CLIPPING_PLAIN_AND_SHARDED
 
@@ -30,7 +27,7 @@ def train(others_train):
 @pytest.mark.parametrize(
     "others_train",
     [
-        pytest.param(True, id="tp-eager", marks=BUG),
+        pytest.param(True, id="tp-eager", marks=expect(BUG)),
         pytest.param(False, id="tp-eager-frozen"),
     ],
 )

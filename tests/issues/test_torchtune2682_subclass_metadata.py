@@ -1,38 +1,36 @@
-"""Backward fails when a float8 input prepared for tensor parallelism is a graph's output.
-
-https://github.com/meta-pytorch/torchtune/issues/2682
+"""https://github.com/meta-pytorch/torchtune/issues/2682
 
 `PrepareFloat8ModuleInput` casts an attention layer's input to float8. A graph break inside that
 layer makes the float8 tensor leave a graph, so AOTAutograd expects a float8 gradient for it, and
 gets a plain one.
-
-Workaround: remove the graph break.
 """
 
 from functools import partial
 
 import pytest
 
-from fixtures import available, bugs, evidence, models, widths
+from fixtures import available, bugs, gaps, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import tensor_parallel
 from fixtures.plans.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
 pytestmark = pytest.mark.acceptance
 
-bug = partial(
-    pytest.mark.known_bug,
+REPORT = Bug(
     "meta-pytorch/torchtune#2682",
-    seen_on="cpu",
+    about="Backward fails when a float8 input prepared for tensor parallelism is a graph's output.",
+    workaround="remove the graph break.",
     needs="tp float8 compile break",
     upstream=("open", "2026-12-26"),
+    seen_on="cpu",
 )
-older = partial(bug, in_logs={"sure": False})
+older = partial(REPORT.but, in_logs={"sure": False})
 BUG = [
-    bug(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),
+    REPORT.but(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),
     # Older releases fail on the same three ingredients, in other words.
     older(
         when="torch>=2.5,<2.6", match="grad inputs should be same tensor subclass type as forward"
@@ -59,15 +57,17 @@ def train(backend, precision=FLOAT8, graph_break=True, sequence=True):
 @pytest.mark.parametrize(
     ("backend", "options"),
     [
-        pytest.param("aot_eager", {}, id="tp-float8-compile-aot", marks=BUG),
-        pytest.param("aot_eager", {"sequence": False}, id="tp-float8-compile-aot-nosp", marks=BUG),
-        pytest.param("inductor", {}, id="tp-float8-compile-inductor", marks=BUG),
+        pytest.param("aot_eager", {}, id="tp-float8-compile-aot", marks=expect(*BUG)),
+        pytest.param(
+            "aot_eager", {"sequence": False}, id="tp-float8-compile-aot-nosp", marks=expect(*BUG)
+        ),
+        pytest.param("inductor", {}, id="tp-float8-compile-inductor", marks=expect(*BUG)),
         # The controls, each with one ingredient taken away.
-        pytest.param(None, {}, id="tp-float8-eager", marks=bugs.UNKNOWN_WRAPPER_IN_FLOAT8),
+        pytest.param(None, {}, id="tp-float8-eager", marks=expect(bugs.UNKNOWN_WRAPPER_IN_FLOAT8)),
         pytest.param("aot_eager", {"graph_break": False}, id="tp-float8-compile-aot-nobreak"),
         pytest.param("aot_eager", {"precision": BF16}, id="tp-bf16-compile-aot"),
     ],
 )
 def test_graph_break_in_attention(torchrun, backend, options):
-    ranks = evidence.gather(torchrun, train, backend, nproc=torchrun.nproc, **options)
+    ranks = gaps.gather(torchrun, train, backend, nproc=torchrun.nproc, **options)
     assert_matches_reference(ranks)

@@ -1,11 +1,7 @@
-"""Two forwards of BERT under DDP fail in the backward that follows them.
-
-https://github.com/huggingface/transformers/issues/14179, also pytorch/pytorch#22095
+"""https://github.com/huggingface/transformers/issues/14179
 
 DDP broadcasts the buffers before each forward, in place, and the first forward has saved
 `position_ids` for backward.
-
-Workaround: pass `broadcast_buffers=False` to DDP.
 """
 
 from functools import partial
@@ -17,16 +13,20 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.loops import Loop
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#14179",
-    when="torch>=2.1,<2.12",
-    match=r"modified by an inplace operation: \[torch\.(cuda\.)?LongTensor",
-    seen_on="cpu",
+    about="Two forwards of BERT under DDP fail in the backward that follows them.",
+    workaround="pass `broadcast_buffers=False` to DDP.",
+    also=["pytorch/pytorch#22095"],
     needs="ddp",
     provided="with two forwards of a model with buffers before one backward",
     upstream=("closed", "2026-12-26"),
+    when="torch>=2.1,<2.12",
+    match=r"modified by an inplace operation: \[torch\.(cuda\.)?LongTensor",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
 
 
@@ -38,7 +38,7 @@ def train(broadcast_buffers):
 @pytest.mark.parametrize(
     "broadcast_buffers",
     [
-        pytest.param(True, id="ddp-eager", marks=BUG),
+        pytest.param(True, id="ddp-eager", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-nobroadcast"),
     ],
 )

@@ -1,14 +1,8 @@
-"""PyTorch's activation checkpointing fails on a transformers model that has its key-value cache on.
-
-https://github.com/huggingface/transformers/issues/34928
+"""https://github.com/huggingface/transformers/issues/34928
 
 Recomputing a block appends to the cache again, so the keys come out twice as long. accelerate's
 FSDP plugin wraps the blocks in this way.
-
-Workaround: set `use_cache=False`.
 """
-
-from functools import partial
 
 import pytest
 
@@ -16,18 +10,21 @@ from fixtures import models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import loops, parallel
 from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
 
-bug = partial(
-    pytest.mark.known_bug,
+REPORT = Bug(
     "huggingface/transformers#34928",
-    match="CheckpointError: .* Recomputed values .* have different metadata",
-    seen_on="cpu",
+    about="PyTorch's activation checkpointing fails on a transformers model that has its key-value "
+    "cache on.",
+    workaround="set `use_cache=False`.",
     needs="recompute",
     provided="with a transformers model whose key-value cache is on",
     upstream=("closed", "2026-12-26"),
+    match="CheckpointError: .* Recomputed values .* have different metadata",
     in_logs={"sure": False},
+    seen_on="cpu",
 )
-BUG = [bug(when="transformers>=4.36,<4.43"), bug(when="transformers>=4.45,<5.14")]
+BUG = [REPORT.but(when="transformers>=4.36,<4.43"), REPORT.but(when="transformers>=4.45,<5.14")]
 
 
 def train(use_cache):
@@ -43,7 +40,7 @@ def train(use_cache):
 @pytest.mark.parametrize(
     "use_cache",
     [
-        pytest.param(True, id="fsdp1-eager-cache", marks=BUG),
+        pytest.param(True, id="fsdp1-eager-cache", marks=expect(*BUG)),
         pytest.param(False, id="fsdp1-eager"),
     ],
 )

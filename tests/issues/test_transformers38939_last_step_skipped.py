@@ -1,24 +1,23 @@
-"""After resuming within an epoch, Trainer silently skips that epoch's last step if it is a short
-one.
-
-https://github.com/huggingface/transformers/issues/38939
+"""https://github.com/huggingface/transformers/issues/38939
 
 It counts batches from where it resumed, so it never sees that the epoch is ending.
-
-Workaround: make the number of batches a multiple of `gradient_accumulation_steps`.
 """
 
 import pytest
 import torch.distributed as dist
 
 from fixtures import available, models, trainer
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#38939",
-    when="transformers>=4.53,<4.57",
-    match="AssertionError: assert 2 == 3",
+    about="After resuming within an epoch, Trainer silently skips that epoch's last step if it is "
+    "a short one.",
+    workaround="make the number of batches a multiple of `gradient_accumulation_steps`.",
     needs="trainer accumulate resume",
     upstream=("closed", "2026-12-26"),
+    when="transformers>=4.53,<4.57",
+    match="AssertionError: the resumed run took 2 of 3 steps",
     in_logs=[],
     seen_on="cpu",
 )
@@ -38,13 +37,13 @@ def train(short, folder):
 
     unbroken = steps()
     resumed = steps(str(folder / "False" / "checkpoint-1"))
-    assert resumed == unbroken
+    assert resumed == unbroken, f"the resumed run took {resumed} of {unbroken} steps"
 
 
 @pytest.mark.parametrize(
     "short",
     [
-        pytest.param(True, id="ddp-eager-trainer-resume-short", marks=BUG),
+        pytest.param(True, id="ddp-eager-trainer-resume-short", marks=expect(BUG)),
         pytest.param(False, id="ddp-eager-trainer-resume"),
     ],
 )

@@ -1,24 +1,24 @@
-"""By default, Trainer silently gives more weight to the tokens of a rank that has fewer of them.
-
-https://github.com/huggingface/transformers/issues/39395
+"""https://github.com/huggingface/transformers/issues/39395
 
 Each rank divides its loss by its own number of labels, and DDP then averages the ranks.
-
-Workaround: set `average_tokens_across_devices=True`.
 """
 
 import pytest
 
 from fixtures import models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#39395",
-    when="transformers>=4.46,<4.57",
-    mismatch={"step": 1, "kind": "gradient", "size": (0.01, 0.6), "factor": (0.9, 1.1)},
+    about="By default, Trainer silently gives more weight to the tokens of a rank that has fewer "
+    "of them.",
+    workaround="set `average_tokens_across_devices=True`.",
     needs="ddp trainer",
     provided="with unequal numbers of labels",
     upstream=("fixed", "2026-12-26", "a pull request"),
+    when="transformers>=4.46,<4.57",
+    mismatch={"step": 1, "kind": "gradient", "size": (0.01, 0.6), "factor": (0.9, 1.1)},
     seen_on="cpu",
 )
 
@@ -32,7 +32,7 @@ def train(asked, folder):
 @pytest.mark.parametrize(
     "asked",
     [
-        pytest.param(False, id="ddp-eager-trainer-default", marks=BUG),
+        pytest.param(False, id="ddp-eager-trainer-default", marks=expect(BUG)),
         pytest.param(True, id="ddp-eager-trainer-counted"),
     ],
 )

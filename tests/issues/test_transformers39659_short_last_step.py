@@ -1,11 +1,6 @@
-"""Trainer silently makes an epoch's last step too small, if it has fewer micro-batches than the
-others.
-
-https://github.com/huggingface/transformers/issues/39659, also huggingface/transformers#38837
+"""https://github.com/huggingface/transformers/issues/39659
 
 For a model that averages its own loss, it still divides by the full number.
-
-Workaround: make the number of batches a multiple of `gradient_accumulation_steps`.
 """
 
 import pytest
@@ -13,14 +8,19 @@ from torch import nn
 
 from fixtures import batches, bugs, models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#39659",
-    when="transformers>=4.53,<4.57",
-    mismatch={"step": 3, "kind": "gradient", "factor": (0.499, 0.501)},
+    about="Trainer silently makes an epoch's last step too small, if it has fewer micro-batches "
+    "than the others.",
+    workaround="make the number of batches a multiple of `gradient_accumulation_steps`.",
+    also=["huggingface/transformers#38837"],
     needs="trainer accumulate",
     provided="with a model that averages its own loss",
     upstream=("fixed", "2026-12-26", "a pull request"),
+    when="transformers>=4.53,<4.57",
+    mismatch={"step": 3, "kind": "gradient", "factor": (0.499, 0.501)},
     seen_on="cpu",
 )
 
@@ -43,8 +43,10 @@ def train(accumulated, short, folder):
 @pytest.mark.parametrize(
     ("accumulated", "short"),
     [
-        pytest.param(2, True, id="ddp-eager-trainer-short", marks=[BUG, bugs.LAST_STEP_DROPPED]),
-        pytest.param(2, False, id="ddp-eager-trainer-full", marks=bugs.UNDIVIDED_LOSS),
+        pytest.param(
+            2, True, id="ddp-eager-trainer-short", marks=expect(BUG, bugs.LAST_STEP_DROPPED)
+        ),
+        pytest.param(2, False, id="ddp-eager-trainer-full", marks=expect(bugs.UNDIVIDED_LOSS)),
         pytest.param(1, False, id="ddp-eager-trainer-single"),
     ],
 )

@@ -1,24 +1,23 @@
-"""Trainer silently makes a causal model's loss and gradients too small.
-
-https://github.com/huggingface/transformers/issues/46204
+"""https://github.com/huggingface/transformers/issues/46204
 
 It divides by a count that includes each sequence's first label, which is never predicted.
-
-Workaround: set the first label of each sequence to -100.
 """
 
 import pytest
 
 from fixtures import models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#46204",
-    when="transformers>=4.46,<5.17",
-    mismatch={"step": 1, "kind": "gradient", "factor": (0.968, 0.9695)},
+    about="Trainer silently makes a causal model's loss and gradients too small.",
+    workaround="set the first label of each sequence to -100.",
     needs="trainer",
     provided="if a sequence's first label counts",
     upstream=("fixed", "2026-12-26", "a pull request"),
+    when="transformers>=4.46,<5.17",
+    mismatch={"step": 1, "kind": "gradient", "factor": (0.968, 0.9695)},
     seen_on="cpu",
 )
 
@@ -32,7 +31,7 @@ def train(prompt, folder):
 @pytest.mark.parametrize(
     "prompt",
     [
-        pytest.param(0, id="ddp-eager-trainer-unmasked", marks=BUG),
+        pytest.param(0, id="ddp-eager-trainer-unmasked", marks=expect(BUG)),
         pytest.param(1, id="ddp-eager-trainer-masked"),
     ],
 )

@@ -1,10 +1,6 @@
-"""With label smoothing, Trainer silently adds up the micro-batches that it should average.
-
-https://github.com/huggingface/transformers/issues/46731
+"""https://github.com/huggingface/transformers/issues/46731
 
 The smoothed loss is a mean over one micro-batch, and is taken for a share of the whole step's.
-
-Workaround: set `model.accepts_loss_kwargs = False` before you make the Trainer.
 """
 
 import pytest
@@ -12,14 +8,18 @@ from torch import nn
 
 from fixtures import models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#46731",
-    when="transformers>=4.46,<5.17",
-    mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
+    about="With label smoothing, Trainer silently adds up the micro-batches that it should "
+    "average.",
+    workaround="set `model.accepts_loss_kwargs = False` before you make the Trainer.",
     needs="trainer accumulate",
     provided="with label smoothing",
     upstream=("fixed", "2026-12-26"),
+    when="transformers>=4.46,<5.17",
+    mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
     seen_on="cpu",
 )
 
@@ -41,7 +41,7 @@ def train(smoothing, folder):
 @pytest.mark.parametrize(
     "smoothing",
     [
-        pytest.param(0.1, id="ddp-eager-trainer-smoothed", marks=BUG),
+        pytest.param(0.1, id="ddp-eager-trainer-smoothed", marks=expect(BUG)),
         pytest.param(0.0, id="ddp-eager-trainer"),
     ],
 )

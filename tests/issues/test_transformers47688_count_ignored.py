@@ -1,11 +1,7 @@
-"""Trainer silently multiplies the gradients of a classifier by its micro-batches and ranks.
-
-https://github.com/huggingface/transformers/issues/47688
+"""https://github.com/huggingface/transformers/issues/47688
 
 The model's forward takes `**kwargs`, so Trainer leaves the dividing to it, and the head drops the
 count.
-
-Workaround: set `model.accepts_loss_kwargs = False` before you make the Trainer.
 """
 
 import dataclasses
@@ -15,14 +11,18 @@ import pytest
 import multirank
 from fixtures import available, bugs, models, trainer
 from fixtures.gaps import assert_matches_reference
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#47688",
-    when="transformers>=4.57",
-    mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
+    about="Trainer silently multiplies the gradients of a classifier by its micro-batches and "
+    "ranks.",
+    workaround="set `model.accepts_loss_kwargs = False` before you make the Trainer.",
     needs="trainer",
     provided="with a classification head",
     upstream=("open", "2026-12-26"),
+    when="transformers>=4.57",
+    mismatch={"step": 1, "kind": "gradient", "factor": lambda n: (1.99 * n, 2.01 * n)},
     seen_on="cpu",
 )
 
@@ -42,8 +42,8 @@ def train(told, accumulated, folder):
 @pytest.mark.parametrize(
     ("told", "accumulated"),
     [
-        pytest.param(False, 2, id="ddp-eager-trainer", marks=[BUG, bugs.UNDIVIDED_LOSS]),
-        pytest.param(True, 2, id="ddp-eager-trainer-told", marks=bugs.UNDIVIDED_LOSS),
+        pytest.param(False, 2, id="ddp-eager-trainer", marks=expect(BUG, bugs.UNDIVIDED_LOSS)),
+        pytest.param(True, 2, id="ddp-eager-trainer-told", marks=expect(bugs.UNDIVIDED_LOSS)),
         pytest.param(True, 1, id="ddp-eager-trainer-told-single"),
     ],
 )

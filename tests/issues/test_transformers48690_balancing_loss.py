@@ -1,12 +1,7 @@
-"""On several ranks, Trainer silently multiplies the load-balancing loss of a mixture of experts by
-their number.
-
-https://github.com/huggingface/transformers/issues/48690
+"""https://github.com/huggingface/transformers/issues/48690
 
 It scales the whole loss to undo DDP's averaging, though only the cross-entropy was divided by all
 ranks' labels.
-
-Workaround: divide `router_aux_loss_coef` by the number of ranks.
 """
 
 import dataclasses
@@ -16,9 +11,16 @@ import pytest
 from fixtures import batches, trainer
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import pretrained
+from multirank.bugs.marker import Bug, expect
 
-BUG = pytest.mark.known_bug(
+BUG = Bug(
     "huggingface/transformers#48690",
+    about="On several ranks, Trainer silently multiplies the load-balancing loss of a mixture of "
+    "experts by their number.",
+    workaround="divide `router_aux_loss_coef` by the number of ranks.",
+    needs="ddp trainer moe",
+    provided="with a load-balancing loss",
+    upstream=("open", "2026-12-26"),
     when="transformers>=4.46",
     mismatch={
         "step": 1,
@@ -26,9 +28,6 @@ BUG = pytest.mark.known_bug(
         "tensor": r"model\.embed_tokens\.weight",
         "size": (1e-3, 4),
     },
-    needs="ddp trainer moe",
-    provided="with a load-balancing loss",
-    upstream=("open", "2026-12-26"),
     seen_on="cpu",
 )
 
@@ -49,7 +48,7 @@ def train(weight, folder):
 @pytest.mark.parametrize(
     "weight",
     [
-        pytest.param(1.0, id="ddp-eager-trainer-moe-balanced", marks=BUG),
+        pytest.param(1.0, id="ddp-eager-trainer-moe-balanced", marks=expect(BUG)),
         pytest.param(0.0, id="ddp-eager-trainer-moe"),
     ],
 )

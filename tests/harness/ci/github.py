@@ -12,9 +12,9 @@ from pathlib import Path
 
 import yaml
 
-from multirank import folders
+from multirank import suite
 
-ROOT = folders.suite()
+ROOT = suite.root()
 GH = """#!/bin/sh
 echo "$*" >> "$MOCK/gh.log"
 case "$1 $2" in

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from github import ROOT, GitHub
 
-from multirank import installed
+from multirank.base import installed
 from multirank.launch.gpus import hardware
 from multirank.results import file
 

@@ -14,7 +14,7 @@ def compile_and_run(factor, break_the_lowering=False):
     import torch
     import torch._inductor.graph
 
-    from fixtures.standins import inductor
+    from multirank.standins import inductor
 
     inductor.scalar_kernels()
     if break_the_lowering:

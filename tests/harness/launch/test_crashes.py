@@ -9,9 +9,9 @@ import pytest
 from support import my_rank
 
 from multirank import RankError
-from multirank.launch.driver.fixture import LAUNCHES
 from multirank.launch.protocol import JobFolder
 from multirank.launch.worker import importer
+from multirank.plugin.fixture import LAUNCHES
 
 CRASHING = """
 import ctypes, pathlib, time

@@ -10,10 +10,10 @@ from torch import nn
 import multirank
 from fixtures import collectives
 from fixtures.grid import build, cells
-from multirank.launch.driver.fixture import Torchrun
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.gpus import probes, staged
 from multirank.launch.options import Options
+from multirank.plugin.fixture import Torchrun
 from multirank.results import audit, file
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def on_it(launcher, request):
 
 def test_a_batch_that_is_left_on_the_host_fails(on_it):
     def train():
-        prepared = build.prepare(cells.PLAIN)
+        prepared = build.prepare(cells.PLAIN.recipe)
         multirank.device = lambda: torch.device("cpu")
         return prepared.run()
 

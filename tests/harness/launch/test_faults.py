@@ -12,7 +12,8 @@ import psutil
 import pytest
 from support import is_alive, my_rank, sum_of_ranks
 
-from multirank import LaunchError, RankError, RankTimeout, output
+from multirank import LaunchError, RankError, RankTimeout
+from multirank.base import output
 from multirank.bugs import marker
 
 

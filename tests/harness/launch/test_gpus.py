@@ -12,15 +12,16 @@ import types
 import pytest
 from support import eventually
 
-from multirank import LaunchError, cli, machine
+from multirank import LaunchError, cli
+from multirank.base import machine
 from multirank.launch import channel, protocol
 from multirank.launch.driver.call import Call, Outcome
-from multirank.launch.driver.fixture import LAUNCHES, Torchrun
 from multirank.launch.driver.job import Job
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.gpus import hardware, leases, placement
 from multirank.launch.options import Cluster, Options
 from multirank.launch.worker import forks
+from multirank.plugin.fixture import LAUNCHES, Torchrun
 
 EIGHT = [f"GPU-{index}" for index in range(8)]
 spawn = multiprocessing.get_context("spawn")

@@ -84,7 +84,7 @@ def test_stages_greet_each_other_in_one_size_as_they_send_through_gloo(staged):
         import torch
         from torch.distributed.pipelining import PipelineStage
 
-        from multirank.compat import gloo
+        from multirank.standins import gloo
 
         sizes = [types.SimpleNamespace(tensor=value) for value in (torch.tensor(1), torch.ones(1))]
         PipelineStage._get_init_p2p_neighbors_ops = lambda stage: sizes  # as in torch 2.9

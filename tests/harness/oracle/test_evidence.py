@@ -2,7 +2,7 @@
 
 import pytest
 
-from fixtures import evidence
+from fixtures import gaps
 from fixtures.faults import LAYER, around_backward, five_percent_too_large, with_fault
 from fixtures.gaps import Gap, Measured, Mismatch, assert_matches_reference
 from fixtures.grid import cells
@@ -17,7 +17,7 @@ def settled(*factors, noise="float8", also=()):
         return [Measured(noise, 3, [gap, *(also if not left else ())])]
 
     left = list(factors)
-    assert_matches_reference(evidence.gather(torchrun, print))
+    assert_matches_reference(gaps.gather(torchrun, print))
     return len(factors) - len(left)
 
 
@@ -51,16 +51,16 @@ def by_chance(training):
 
 
 def test_on_ranks_each_draw_has_tokens_of_its_own(torchrun, tmp_path):
-    cell = cells.parse("fsdp2-bf16-adamw-eager-own-even-real-plain")
-    assert_matches_reference(evidence.gather(torchrun, with_fault, by_chance, cell, tmp_path))
+    cell = cells.parse("fsdp2-bf16-adamw-eager-own-even-real-plain").recipe
+    assert_matches_reference(gaps.gather(torchrun, with_fault, by_chance, cell, tmp_path))
     with pytest.raises(Mismatch, match=f"scale of {LAYER} .* over 3 sets of tokens"):
-        assert_matches_reference(evidence.gather(torchrun, with_fault, always, cell, tmp_path))
+        assert_matches_reference(gaps.gather(torchrun, with_fault, always, cell, tmp_path))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parallelism", ["tp", "fsdp2-context"])
 def test_five_percent_still_shows_in_the_noisiest_cells(torchrun, tmp_path, parallelism):
-    cell = cells.parse(f"{parallelism}-float8-adamw-eager-own-even-real-plain")
-    runs = evidence.gather(torchrun, with_fault, five_percent_too_large, cell, tmp_path)
+    cell = cells.parse(f"{parallelism}-float8-adamw-eager-own-even-real-plain").recipe
+    runs = gaps.gather(torchrun, with_fault, five_percent_too_large, cell, tmp_path)
     with pytest.raises(Mismatch, match=f"the gradient (scale )?of {LAYER} "):
         assert_matches_reference(runs)

@@ -35,7 +35,7 @@ def cell_with(*values):
     cell = cells.PLAIN
     for value in values:
         cell = cell.with_value(value)
-    return cell
+    return cell.recipe
 
 
 def at(precision, *values):
@@ -159,7 +159,9 @@ def test_noise_on_both_sides_is_no_wrong_scale():
     found, expected = exact + ours * 0.15, exact + theirs * 0.15
     assert compare.scale(found, expected) < 0.985
     for factor in (1, 1.05, 0.5):
-        assert compare.balanced_scale(found * factor, expected) == pytest.approx(factor, abs=0.005)
+        gaps = compare.gradients(1, {"w": found * factor}, {"w": expected})
+        (scale,) = (gap for gap in gaps if gap.kind == "gradient scale")
+        assert scale.size == pytest.approx(abs(factor - 1), abs=0.005)
 
 
 def switched_off(feature, cell, folder):

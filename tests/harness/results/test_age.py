@@ -5,7 +5,8 @@ import subprocess
 import pytest
 from support import record, run_of, saved
 
-from multirank import cli, folders
+from multirank import cli
+from multirank import suite as folders
 from multirank.releases import sweep
 from multirank.results import file, origin
 

@@ -6,7 +6,7 @@ import pytest
 from support import record, run_of, saved
 
 from multirank import cli
-from multirank.corpus import catalogue
+from multirank.bugs import entries
 from multirank.results import diff, file
 from multirank.results.record import NOT_FINITE
 
@@ -51,7 +51,7 @@ def test_a_size_that_grew_less_or_was_not_recorded_is_not_worse(compare, old, ne
 
 def test_a_bug_is_told_in_words_or_failing_that_by_its_link(compare):
     _, said = compare(run_of(known("pytorch/ao#652")), run_of(known("their/project#3")))
-    assert f"pytorch/ao#652: {catalogue.load()['pytorch/ao#652'].breaks[:20]}" in said
+    assert f"pytorch/ao#652: {entries.load()['pytorch/ao#652'].breaks[:20]}" in said
     assert "their/project#3: https://github.com/their/project/issues/3" in said
 
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support import record, run_of
 
-from multirank import cli, folders
+from multirank import cli, suite
 from multirank.results import file, page
 
 HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"> \x1b[31m$data {}"
@@ -48,7 +48,7 @@ def show(tab, tmp_path):
 @pytest.fixture(scope="module")
 def page_of_the_stored_runs(tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "matrix.html"
-    stored = map(str, (folders.suite() / "releases").glob("*.jsonl"))
+    stored = map(str, (suite.root() / "releases").glob("*.jsonl"))
     assert cli.main(["report", *stored, "-o", str(path)]) == 0
     return path
 

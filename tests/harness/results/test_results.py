@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support import record, run_of, saved
 
-from multirank import cli, folders
+from multirank import cli, suite
 from multirank.results import audit, diff, file
 
 HOSTILE = "\x1b[31m<img src=x onerror=alert(1)> `a` | [x](y) @someone\n::error::x ##[error]y"
@@ -179,7 +179,7 @@ def test_there_is_one_tracking_issue(tmp_path, existing, result, calls):
     (tmp_path / "report.md").write_text("$(touch ran) `touch ran`")
     variables = dict.fromkeys(("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"), "x")
     variables["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
-    script = folders.suite() / ".github" / "actions" / "track" / "track-issue"
+    script = suite.root() / ".github" / "actions" / "track" / "track-issue"
     subprocess.run([script, result, "report.md"], cwd=tmp_path, env=variables, check=True)
     assert (tmp_path / "calls").read_text().splitlines() == calls
     assert not (tmp_path / "ran").exists()

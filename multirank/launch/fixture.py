@@ -1,3 +1,0 @@
-"""Another home of `Torchrun`."""
-
-from multirank.launch.driver.fixture import Torchrun as Torchrun

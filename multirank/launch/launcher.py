@@ -1,3 +1,0 @@
-"""Another home of `Launcher`."""
-
-from multirank.launch.driver.launcher import Launcher as Launcher

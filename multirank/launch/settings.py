@@ -1,5 +1,0 @@
-"""Another name for `Options`."""
-
-from multirank.launch.options import Options
-
-Settings = Options

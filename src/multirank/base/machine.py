@@ -1,0 +1,20 @@
+"""What this machine gives this process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import platformdirs
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def cache() -> Path:
+    """Holds only what can be made again: built kernels, and environments of other releases."""
+    if chosen := os.environ.get("MULTIRANK_CACHE"):
+        return Path(chosen).absolute()
+    return platformdirs.user_cache_path("multirank")

@@ -1,0 +1,42 @@
+"""Say whether a job will work, before it takes a cluster.
+
+    multirank preflight config.json fsdp2-float8-gather-adamw8bit --world-size 512
+
+It works out what the model's real sizes mean on that many ranks, then trains a small model of the
+same architecture with the same traits, and compares it with one process.
+Exit status: 0 if nothing was found (there may be advice), 1 if the job would fail or train
+wrongly, 2 for bad input, 3 if it could not be checked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import sys
+
+from multirank.preflight import answer, job
+
+_STATUS = {"nothing found": 0, "would fail": 1, "not checked": 3}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("config", metavar="CONFIG", help="a config.json, its folder, or a model's name")
+    option(
+        "recipe", metavar="RECIPE", help="the job's ingredients, in any order: fsdp2-float8-compile"
+    )
+    option("--world-size", type=int, required=True, metavar="N", help="the job's ranks")
+    option("--tp", type=int, metavar="N", help="ranks that split each layer")
+    option("--replicas", type=int, metavar="N", help="copies of the sharded model")
+    option("--json", action="store_true", help="print the answer as data")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    config = job.read_config(arguments.config)
+    asked = job.lay_out(arguments.recipe, arguments.world_size, arguments.tp, arguments.replicas)
+    print("multirank: working out the sizes, then training a small model", file=sys.stderr)
+    with contextlib.redirect_stdout(sys.stderr):  # libraries print as they are imported
+        found = answer.of(config, asked)
+    print(json.dumps(found, indent=2) if arguments.json else found["text"])
+    return _STATUS[found["result"]]

@@ -1,0 +1,115 @@
+"""The object that a test gets as `torchrun`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import re
+import sys
+import types
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from multirank.check import answer
+from multirank.check.checked import Checked
+from multirank.launch.driver.call import Request
+from multirank.launch.driver.caller import Caller, check_whole
+from multirank.launch.driver.launcher import Launched, Launcher
+from multirank.launch.gpus.placement import Placement
+from multirank.launch.protocol import Task
+from multirank.oracle.gaps import Measured
+from multirank.plugin.relay import Relay
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where and how one call ran."""
+
+    where: Placement
+    mode: str
+    standins: set[str]
+    measured: list[Measured]
+    """What the oracle measured, if that is what the ranks returned."""
+    reruns: int
+
+
+LAUNCHES = pytest.StashKey[list[Launch]]()
+RUNNING = pytest.StashKey[pytest.Item]()
+"""On the session: the test that is being set up, run or torn down."""
+
+
+class Torchrun(Caller):
+    stays_in_pytest = True
+    """A `unittest.TestCase` that holds this goes to the ranks without it."""
+
+    def __init__(self, launcher: Launcher, owner: pytest.Item | pytest.Session) -> None:
+        super().__init__(launcher)
+        self._owner = owner
+        if isinstance(owner, pytest.Item):
+            owner.stash.setdefault(LAUNCHES, [])
+
+    @property
+    def _item(self) -> pytest.Item:
+        return self._owner if isinstance(self._owner, pytest.Item) else self._owner.stash[RUNNING]
+
+    def __repr__(self) -> str:
+        return "<torchrun>"
+
+    def check(
+        self,
+        target: answer.Target,
+        /,
+        *args: Any,
+        nproc: int = 2,
+        steps: int = 3,
+        timeout: float | None = None,
+        **kwargs: Any,
+    ) -> Checked:
+        """Compares the first `steps` optimizer steps of a function or a script with one process.
+
+        Raises `Mismatch` if they differ, and `NotChecked` if the run cannot be followed.
+        """
+        __tracebackhide__ = True
+        check_whole("steps", steps, 1, 10**6)
+        script, call = answer.target(target, args, kwargs)
+        task = Task(script, answer.watch(steps), modules=self._modules())
+        return answer.conclude(self._launch(nproc, timeout, task, call), steps)
+
+    def _modules(self) -> dict[str, str]:
+        """The name and file of each module whose assertions pytest rewrote, and of the test's."""
+        found = {}
+        for name, module in list(sys.modules.items()):
+            if type(module) is types.ModuleType:  # asking a lazy module for anything would load it
+                loader = vars(module).get("__loader__")
+                if type(loader).__name__ == "AssertionRewritingHook" and module.__file__:
+                    found[name] = module.__file__
+        own = getattr(self._item, "module", None)
+        return found | ({own.__name__: own.__file__} if own else {})
+
+    def _send(self, request: Request) -> Launched:
+        __tracebackhide__ = True
+        root, item = self._launcher.options.logs, self._item
+        launches, relay = item.stash.setdefault(LAUNCHES, []), Relay(item.config)
+        logs = root and _log_folder(root, item, len(launches) + 1)
+        launched = super()._send(dataclasses.replace(request, logs=logs, observer=relay))
+        outcome = launched.outcome
+        measured = [value for value in outcome.values if isinstance(value, Measured)]
+        launches.append(
+            Launch(launched.where, launched.mode, outcome.standins, measured, launched.reruns)
+        )
+        for rank, stream, text in () if relay.is_live else outcome.printed:
+            item.add_report_section("call", f"{stream} of rank {rank}", text)
+        # A warning that the test's filters raise must not hide a rank's own failure.
+        with contextlib.suppress(*[Warning] * (outcome.error is not None)):
+            relay.warn()
+        return launched
+
+
+def _log_folder(root: Path, item: pytest.Item, call: int) -> Path:
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", item.name).strip("-")[:120]
+    unique = hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]
+    return root / f"{readable}-{unique}" / f"call{call}"

@@ -1,0 +1,89 @@
+"""Does my recipe have known bugs? `multirank bugs`, from the stored catalogue."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from multirank import cli
+from multirank.bugs import ranges
+
+OLD = "torch==2.7.1 torchao==0.11.0 transformers==4.53.2"
+NEW = "torch==2.16.0 torchao==0.18.0 transformers==5.27.1"
+
+
+@pytest.fixture
+def ask(capsys):
+    def run(*words):
+        assert cli.main(["bugs", *words, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def by_id(found):
+    return {bug["id"]: bug["what_else"] for bug in found}
+
+
+def test_a_recipe_lists_each_bug_within_it_and_what_else_that_needs(ask):
+    found = by_id(ask("--recipe", "fsdp2 float8 adamw8bit compile", "--on", OLD)["bugs"])
+    assert found["pytorch/ao#3314"] == ["when you resume"]
+    assert found["pytorch/ao#3982"] == ["with the float8 all-gather", "on uneven shards"]
+    assert not {"pytorch/ao#2586", "meta-pytorch/torchtune#2682", "pytorch/ao#4216"} & found.keys()
+
+
+def test_those_that_need_nothing_more_come_first_and_dashes_serve_as_spaces(ask):
+    answer = ask("--recipe", "FSDP2-float8,adamw8bit", "--on", NEW)
+    assert (answer["bugs"][0]["id"], answer["bugs"][0]["what_else"]) == ("pytorch/ao#4216", [])
+    assert answer == ask("--recipe", "fsdp2 float8 adamw8bit", "--on", NEW)
+
+
+def test_a_move_fixes_brings_and_leaves(ask):
+    answer = ask("--on", OLD, "--to", NEW)
+    assert "pytorch/ao#2586" in by_id(answer["fixes"])
+    assert "pytorch/ao#4216" in by_id(answer["brings"])
+    assert "pytorch/ao#3982" in by_id(answer["leaves"])
+
+
+def test_an_answer_says_where_the_evidence_ends(ask):
+    notes = " ".join(ask("--on", "torch==2.99.0")["notes"])
+    assert "torch 2.99.0 was never run" in notes
+    assert "as no version of torchao is given" in notes
+    assert "no range is proven: pytorch/ao#2074" in notes
+
+
+def test_the_count_says_which_are_no_defects(ask):
+    assert "by design or feature requests" in ask("--all")["summary"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--recipe", "fsdp3"], "Did you mean fsdp1 or fsdp2?"),
+        (["--recipe", " "], "the recipe is empty"),
+        (["--on", "2.7.1"], "is not a version such as torch==2.7.1"),
+        (["--on", "torch==new"], "not PEP 440"),
+        (["--on", "jax==1"], "no bug depends on 'jax'"),
+    ],
+)
+def test_bad_input_gets_a_sentence(capsys, words, cause):
+    assert cli.main(["bugs", *words]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_ranges_print_merged():
+    pieces = ["torch>=2.6", "torch>=2.4,<2.5", "torch>=2.5,<2.6"]
+    assert ranges.merged(pieces) == ["torch>=2.4"]
+    assert ranges.merged(pieces[:2]) == ["torch>=2.4,<2.5", "torch>=2.6"]
+
+
+@pytest.mark.parametrize("words", [["bugs", "--recipe", "ddp", "--on", OLD], ["explain", "-"]])
+def test_no_answer_needs_torch(words):
+    program = "import sys; sys.modules['torch'] = None; import multirank.__main__"
+    log = "RuntimeError: expect_autograd_hooks_ INTERNAL ASSERT FAILED"
+    done = subprocess.run(
+        [sys.executable, "-c", program, *words], input=log, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "pytorch/pytorch#143580" in done.stdout

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import re
 import sysconfig
@@ -6,7 +7,8 @@ import pytest
 
 import multirank
 from fixtures import bugs
-from multirank import cli, suite
+from fixtures.grid import axes
+from multirank import cli, recipe, suite
 from multirank.base import installed
 from multirank.bugs import marker, ranges
 
@@ -14,12 +16,24 @@ ROOT = suite.root()
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
+def examples(heading, kind="python"):
+    """The blocks of code under a heading of writing-tests.md, its subsections included."""
+    page = (ROOT / "docs" / "writing-tests.md").read_text()
+    section = re.search(rf"(?ms)^(##+) {re.escape(heading)}$(.*?)(?=^(?:##|\1) |\Z)", page)
+    return re.findall(f"(?s)```{kind}\n(.*?)```", section[2])
+
+
+@pytest.mark.parametrize(
+    ("heading", "count"),
+    [("The `torchrun` fixture", 1), ("Code on a rank", 3), ("In another project", 1)],
+)
+def test_the_examples_that_the_slow_tests_run_are_found(heading, count):
+    assert len([compile(source, heading, "exec") for source in examples(heading)]) == count
+
+
 @pytest.mark.slow
 def test_the_examples_for_other_projects_run(project, monkeypatch):
-    page = (ROOT / "docs" / "other-projects.md").read_text()
-    (source,), (commands,) = (
-        re.findall(f"(?s)```{kind}\n(.*?)```", page) for kind in ("python", "sh")
-    )
+    (source,), (commands,) = (examples("In another project", kind) for kind in ("python", "sh"))
     project.makepyfile(test_mine=source)
     monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
     result = project.run("sh", "-ec", commands)
@@ -31,17 +45,44 @@ def test_the_examples_for_other_projects_run(project, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_examples_of_habits_on_a_rank_run(project):
-    page = (ROOT / "docs" / "ranks.md").read_text()
-    project.makepyfile(test_mine="\n".join(re.findall("(?s)```python\n(.*?)```", page)))
+def test_the_examples_of_code_on_a_rank_run(project):
+    project.makepyfile(test_mine="\n".join(examples("Code on a rank")))
     project.runpytest_subprocess("--multirank-device=cpu").assert_outcomes(passed=3)
 
 
 @pytest.mark.slow
 def test_the_first_example_of_a_test_runs(project):
-    page = (ROOT / "docs" / "writing-tests.md").read_text()
-    project.makepyfile(test_mine=re.findall("(?s)```python\n(.*?)```", page)[0])
+    project.makepyfile(test_mine=examples("The `torchrun` fixture")[0])
     project.runpytest_subprocess("--multirank-device=cpu").assert_outcomes(passed=1)
+
+
+def test_the_example_of_a_bug_is_that_of_its_report():
+    (source,) = examples("Declaring a bug")
+    report = ROOT / "tests" / "issues" / "test_pytorch143580_static_graph.py"
+    assert source in report.read_text()
+
+
+def test_the_manual_has_every_word_of_a_recipe_and_its_spellings_are_real():
+    page = (ROOT / "docs" / "known-bugs.md").read_text()
+    section = page.partition("## Writing a recipe")[2].partition("\n## ")[0]
+    assert {w for w in recipe.WORDS if f"`{w}`" not in section} <= set(recipe.GRIDS_OWN)
+    one, other = re.search("(?s)```\n(.*?)```", section)[1].splitlines()
+    assert recipe.Recipe.parse(one) == recipe.Recipe.parse(other)
+    assert recipe.Recipe.parse(" ".join(re.findall(r"(?m)\|([^|]*`) \|$", section)))
+
+
+def test_the_manual_has_every_value_of_the_grid_and_every_field_of_a_bug():
+    page = (ROOT / "docs" / "what-is-tested.md").read_text()
+    assert [value for value in axes.VALUES if value and f"`{value}`" not in page] == []
+    page = (ROOT / "docs" / "writing-tests.md").read_text()
+    assert [f.name for f in dataclasses.fields(marker.Bug) if f"`{f.name}`" not in page] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name})" not in readme
+    ] == []
 
 
 def anchors(page):
@@ -53,8 +94,8 @@ def anchors(page):
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_reference_has_every_public_name(pytestconfig):

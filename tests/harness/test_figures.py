@@ -53,6 +53,8 @@ def test_the_counts_of_bugs(minors):
         f"has {len(known)} bugs. For {unreported} we found no upstream report. "
         f"Torch 2.{newest}, with the newest libraries, has {live} of them."
     ) in prose("README.md")
+    silent = sum("silently" in entry.breaks for entry in known)
+    assert f"- {silent} of the catalogue's bugs can do their harm silently" in prose("README.md")
 
 
 def test_the_reports_ran_on_every_minor_release_and_every_mix(runs, minors):

@@ -1,6 +1,6 @@
 name: Canary
 
-# Its settings are repository variables: see docs/ci.md. Without them it stays off, and says so.
+# Its settings are repository variables: see docs/results.md. Without them it stays off, and says so.
 on:
   schedule:
     - cron: "17 15 * * *"
@@ -31,7 +31,7 @@ jobs:
           RUNNER: ${{ vars.MULTIRANK_GPU_RUNNER }}
         run: |
           off() {
-            why="The $1 canary is off. To turn it on, set $2 (see docs/ci.md), then start this workflow once with 'accept'."
+            why="The $1 canary is off. To turn it on, set $2 (see docs/results.md), then start this workflow once with 'accept'."
             echo "::notice::$why"
             printf '%s\n\n' "$why" >> "$GITHUB_STEP_SUMMARY"
           }

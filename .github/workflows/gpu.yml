@@ -1,6 +1,6 @@
 name: GPU
 
-# Its settings are repository variables: see docs/ci.md.
+# Its settings are repository variables: see docs/results.md.
 # There is no pull_request trigger, so code from a fork reaches these runners only when a
 # maintainer pushes it to a branch and starts the workflow.
 on:

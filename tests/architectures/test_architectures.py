@@ -1,6 +1,6 @@
 """Each causal language model that the installed transformers registers trains as on one process.
 
-docs/architectures.md says how they are made small, and which of them a run takes.
+docs/what-is-tested.md says how they are made small, and which of them a run takes.
 """
 
 from pathlib import Path

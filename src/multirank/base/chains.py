@@ -109,7 +109,7 @@ def _is_library(frame: FrameType) -> bool:
     if _package(frame) in _ALWAYS_LIBRARIES:
         return True
     path = PurePath(frame.f_code.co_filename)
-    is_test = "@pytest_ar" in frame.f_globals or "/multirank/suite/" in path.as_posix()
+    is_test = "@pytest_ar" in frame.f_globals or "/multirank/suite_files/" in path.as_posix()
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return is_installed and not is_test and _package(frame) not in _TEST_FRAMEWORKS
 

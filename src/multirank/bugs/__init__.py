@@ -1,1 +1,1 @@
-"""The `known_bug` marker, version ranges and verdicts: pure functions on plain data."""
+"""A known bug as data: its marker, its ranges, its stored entry, and the verdicts."""

@@ -139,15 +139,16 @@ def _holds(bound: Specifier, version: Version) -> bool:
     return bound.contains(version, prereleases=True)
 
 
-# Joins the ranges of one bug where they touch or overlap, for people to read.
-
 _Span = tuple[str | None, str | None]
 """From a version up to another. None is no bound."""
 _Box = dict[str, _Span]
 
 
 def merged(described: Iterable[str]) -> list[str]:
-    """Takes and gives ranges as `ranges.describe` words them, the oldest first."""
+    """Joins the ranges of one bug where they touch or overlap, for people to read.
+
+    Takes and gives ranges as `ranges.describe` words them, the oldest first.
+    """
     texts = sorted(set(described))
     boxes = [box for text in texts if (box := _box(text))]
     while pair := next((p for p in itertools.combinations(boxes, 2) if _union(*p)), None):

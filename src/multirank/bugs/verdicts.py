@@ -1,4 +1,4 @@
-"""From a test's outcome and its markers to a verdict. docs/verdicts.md has the table."""
+"""From a test's outcome and its markers to a verdict. docs/running.md has the table."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The reports as a whole: their catalogue, the questions put to it, and proving a new one."""
+"""The questions put to the known bugs, by recipe, version or log; and storing their catalogue."""

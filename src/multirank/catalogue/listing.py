@@ -16,7 +16,7 @@ _HEAD = """# The catalogue
 
 The suite knows {count} bugs. For upstream, {no_defect} of them are by design or feature requests;
 they are here because they hurt all the same. [Known bugs](known-bugs.md) shows how to pick out
-yours, and explains the columns. [The reports](reports.md) says how a range is proven.
+yours, and explains the columns. [The reports](what-is-tested.md) says how a range is proven.
 `multirank bugs --update` writes this page.
 
 | report | what breaks | needs | range | first fixed | workaround | upstream |

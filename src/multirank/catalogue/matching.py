@@ -69,9 +69,6 @@ def _line(found: re.Match[str]) -> str:
     return ("... " if start else "") + part + (" ..." if start + _QUOTED < len(line) else "")
 
 
-# Words a match: for `multirank explain`, and as the hint under a failure that a run has met.
-
-
 def for_failure(failure: Failure | None) -> str:
     """Empty if no known bug fits. A hint must never hide the failure, so this raises nothing."""
     if failure is None or failure.broken:
@@ -91,7 +88,10 @@ def ranked(found: Iterable[Match], sources: Mapping[str, Versions]) -> list[Matc
 
 
 def as_text(match: Match, sources: Mapping[str, Versions]) -> str:
-    """`sources` are versions by where they come from: "in the log" or "installed"."""
+    """Words a match: for `multirank explain`, and as the hint under a failure that a run has met.
+
+    `sources` are versions by where they come from: "in the log" or "installed".
+    """
     details = [f"matched: {match.line}"]
     if not match.sure:
         details.append("Other faults give this message too, and there are no frames to tell by.")

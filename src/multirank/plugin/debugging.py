@@ -1,4 +1,4 @@
-"""Makes `--pdb` stop on the rank that failed, and not in the test that only heard of it."""
+"""Lets `--pdb` and pytest-timeout reach the ranks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from multirank.launch.driver.launcher import Launcher
 
 
 class PostMortem:
+    """Makes `--pdb` stop on the rank that failed, and not in the test that only heard of it."""
+
     """Takes the place of pytest's own plugin, and leaves every other failure to that."""
 
     def __init__(self, launcher: Launcher, pytests: Any) -> None:
@@ -50,13 +52,13 @@ class PostMortem:
         self._pytests.pytest_internalerror(excinfo=excinfo)
 
 
-# Shows the ranks' stacks when pytest-timeout ends a test before the call's own timeout does.
-
 _LEAD = 1.5
 """Seconds. With its `thread` method, pytest-timeout exits at once, so the stacks come before."""
 
 
 class Timeouts:
+    """Shows the ranks' stacks when pytest-timeout ends a test before the call's timeout does."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._timer: threading.Timer | None = None

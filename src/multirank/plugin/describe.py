@@ -1,4 +1,4 @@
-"""Describes this installation and machine for the head of a results file."""
+"""Describes this installation, machine and selection, for the head of a results file."""
 
 from __future__ import annotations
 
@@ -37,8 +37,6 @@ def this_run(chosen: Options) -> Setting:
     )
 
 
-# Which tests a run asked for, as text that is the same from any folder and on any machine.
-
 _OPTIONS = {
     "keyword": "-k",
     "markexpr": "-m",
@@ -54,6 +52,7 @@ _TAKES_PATHS = ("ignore", "ignore_glob")
 
 
 def selection(config: pytest.Config) -> str:
+    """Which tests a run asked for, as text that is the same from any folder and on any machine."""
     words = sorted(_from_root(config, argument) for argument in config.args)
     for name, flag in _OPTIONS.items():
         given = config.getoption(name, None)

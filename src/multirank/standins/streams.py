@@ -1,4 +1,4 @@
-"""Streams and events that do nothing, which is right where every operation is synchronous."""
+"""What FSDP wants of a device: streams and events, which here do nothing, and pinned memory."""
 
 from __future__ import annotations
 
@@ -112,9 +112,6 @@ def for_fsdp2() -> None:
 def _copy_out_as_on_cuda(*args: Any, out: list[torch.Tensor], **kwargs: Any) -> None:
     """That FSDP2 relies on the CUDA kernel leaving version counters alone; the CPU's doesn't."""
     torch.split_with_sizes_copy(*args, out=[tensor.data for tensor in out], **kwargs)
-
-
-# Offloading to the host, for a rank whose device is the host.
 
 
 @functools.cache

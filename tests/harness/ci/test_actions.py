@@ -1,4 +1,4 @@
-"""The workflows of docs/ci.md and our own, on the CPU, with a local index and a mock of GitHub."""
+"""The workflows of docs/results.md and our own, on the CPU, with a local index and a mock of GitHub."""
 
 import datetime
 import importlib.metadata
@@ -14,7 +14,7 @@ from multirank.base import installed
 from multirank.launch.gpus import hardware
 from multirank.results import file
 
-GPU_JOB, CANARY = re.findall("(?s)```yaml\n(.*?)```", (ROOT / "docs" / "ci.md").read_text())
+GPU_JOB, CANARY = re.findall("(?s)```yaml\n(.*?)```", (ROOT / "docs" / "results.md").read_text())
 
 
 def publish(index, version, files):

@@ -206,13 +206,13 @@ class Job:
                 }
 
 
-# The warm jobs that a pytest process keeps between calls.
-
 SIZE = 2
 """One for the usual environment, and one for a test that changes a variable read at import."""
 
 
 class Pool:
+    """The warm jobs that a pytest process keeps between calls."""
+
     def __init__(self) -> None:
         self._jobs: list[Job] = []
 

@@ -1,4 +1,4 @@
-"""Whoever follows a call as it runs. `relay.Relay` is pytest's; a command needs none."""
+"""Follows a call as it runs, for whoever watches: what ranks print, and their debuggers."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from multirank.launch.protocol import (
 
 
 class Observer(Protocol):
+    """The plugin's `Relay` is one; a command needs none."""
+
     @property
     def is_live(self) -> bool:
         """Whether `printed` is to be called."""
@@ -34,13 +36,13 @@ class Observer(Protocol):
         """Shows what a debugger printed. If it waits, returns the line typed, or "" at the end."""
 
 
-# Gives the one terminal to the debuggers of several ranks, in turn.
-
 _TURN = 1.0
 """Seconds that a rank keeps the terminal after a command. Later, it may be waiting for a peer."""
 
 
 class Prompts:
+    """Gives the one terminal to the debuggers of several ranks, in turn."""
+
     def __init__(self, folder: CallFolder, observer: Observer | None) -> None:
         self._folder = folder
         self._observer = observer
@@ -66,13 +68,13 @@ class Prompts:
         return True
 
 
-# Follows a file that a rank is printing to.
-
 _AT_ONCE = 2**20
 _WHOLE_LINES = re.compile(rb"(?s).*[\r\n]")
 
 
 class Tail:
+    """Follows a file that a rank is printing to."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0

@@ -95,10 +95,9 @@ def _logged(record: logging.LogRecord) -> protocol.Logged:
     return protocol.Logged(payload.plain(vars(record) | fields))
 
 
-# Measures a rank's coverage into a file of its own, which pytest-cov combines with the others.
-
-
 class Measurer:
+    """Measures a rank's coverage into a file of its own, for pytest-cov to combine."""
+
     def __init__(self) -> None:
         self._coverage: Any = None
 

@@ -1,4 +1,4 @@
-"""Lets a rank import test modules as pytest did: from the same files, with assertion values."""
+"""Loads the caller's code as the caller would: from the same files, with assertion values."""
 
 from __future__ import annotations
 
@@ -81,10 +81,8 @@ class _MissingPackages:
         return None
 
 
-# Runs a script in this process as `python SCRIPT` would.
-
-
-def load(script: Script) -> Callable[[], None]:
+def load_script(script: Script) -> Callable[[], None]:
+    """Runs a script in this process as `python SCRIPT` would."""
     path = Path(script.path)
     code = imports.compile_with_assertion_values(path)
     sys.argv[:] = [str(path), *script.argv]

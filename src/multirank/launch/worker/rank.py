@@ -82,7 +82,7 @@ class Rank:
             numerics.pin()
         load: Callable[[], Callable[[], object]]
         if task.script:
-            load = functools.partial(imports.load, task.script)
+            load = functools.partial(imports.load_script, task.script)
         else:
             load = functools.partial(payload.load, self._folder.payload)
         body = self._watched(load, task.watch) if task.watch else load()

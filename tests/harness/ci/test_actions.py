@@ -1,4 +1,4 @@
-"""The workflows of docs/results.md and our own, on the CPU, with a local index and a mock of GitHub."""
+"""The workflows of the manual and our own, on the CPU, with a local index and a mock of GitHub."""
 
 import datetime
 import importlib.metadata

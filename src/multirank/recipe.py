@@ -145,7 +145,7 @@ KINDS: dict[str, dict[str, Word]] = {
         "nosync": Word("when you accumulate without syncing", "accumulate"),
         "recompute": Word(
             "with activation checkpointing",
-            spellings="ac recomputation activationcheckpointing gradientcheckpointing",
+            spellings="ac fullac recomputation activationcheckpointing gradientcheckpointing",
         ),
         "clip": Word(
             "when you clip gradients", spellings="clipping gradclip gradientclipping clipgradnorm"
@@ -176,6 +176,7 @@ _NOT_COVERED = {
         "Transformer Engine": "te transformerengine",
         "bitsandbytes": "bitsandbytes bnb qlora",
         "fp16": "fp16 float16 half",
+        "async TP": "asynctp asynctensorparallel",
         "XLA": "xla tpu jax",
         **{name: name.lower() for name in ("Apex", "ColossalAI", "FairScale", "Horovod", "Liger")},
         **{name: name.lower() for name in ("Lightning", "Unsloth", "SGD", "Adafactor", "Lion")},
@@ -293,6 +294,11 @@ def _spelt(parts: Sequence[str]) -> list[str]:
 def _known(word: str) -> str:
     if word in _SPELT:
         return _SPELT[word]
+    if word == "fsdp":
+        raise ValueError(
+            "say which FSDP, as their bugs differ: fsdp2 is fully_shard, which torchtitan uses, "
+            "and fsdp1 is the class FullyShardedDataParallel"
+        )
     if word in _NOT_COVERED:
         raise ValueError(
             f"multirank does not cover {_NOT_COVERED[word]}: it has no test of it, so it would "

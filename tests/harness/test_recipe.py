@@ -24,10 +24,11 @@ def test_peoples_own_spellings(text, meant):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("fsdp", "Did you mean fsdp1 or fsdp2"),
+        ("fsdp", "say which FSDP"),
         ("ddp complie", "'complie' is no ingredient. Did you mean compile?"),
         ("DeepSpeed bf16", "does not cover DeepSpeed"),
         ("zero-2", "does not cover ZeRO below stage 3"),
+        ("Async-TP", "does not cover async TP"),
         (" - ", "the recipe is empty"),
     ],
 )

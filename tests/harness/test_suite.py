@@ -9,7 +9,7 @@ import pytest
 
 from fixtures import bugs
 from fixtures.grid import cells, covering, reducing, selecting
-from multirank import recipe, suite
+from multirank import cli, recipe, suite
 from multirank.bugs import ranges
 from multirank.results import file
 
@@ -172,3 +172,11 @@ def test_reduction_keeps_just_what_is_needed_for_the_same_failure():
     name = "fsdp2-hsdp-float8-gather-adamw4bit-compile-break-inductor-llama-uneven-real-clip"
     smallest = reducing.reduce(cells.parse(name), "the bug", attempt)
     assert reducing.ingredients(smallest) == ["fsdp2", "bf16", "adamw8bit"]
+
+
+@pytest.mark.slow
+def test_reduce_says_when_a_cell_does_not_fail_or_does_not_exist(capsys):
+    assert cli.main(["reduce", cells.PLAIN.name, "--", "--multirank-seed=3"]) == 1
+    assert f"{cells.PLAIN.name}: passes" in capsys.readouterr().out
+    assert cli.main(["reduce", "fsdp3"]) == 2
+    assert "is not a cell's name" in capsys.readouterr().err

@@ -9,11 +9,13 @@ from torch import nn
 
 import multirank
 from fixtures import collectives
+from fixtures.gaps import assert_matches_reference
 from fixtures.grid import build, cells
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.gpus import probes, staged
 from multirank.launch.options import Options
 from multirank.plugin.fixture import Torchrun
+from multirank.recipe import Recipe
 from multirank.results import audit, file
 
 pytestmark = pytest.mark.slow
@@ -189,3 +191,8 @@ def test_a_rehearsal_never_counts_as_a_gpus_run(project):
     run = file.read(project.path / "r.jsonl")
     assert (run.setting.device, run.setting.gpus) == ("fake", [])
     assert any(problem.endswith("ran on fake") for problem in audit.problems(run, 0, []))
+
+
+def test_offloaded_weights_can_start_on_the_meta_device(on_it, tmp_path):
+    job = Recipe.parse("fsdp2 offload llama meta")
+    assert_matches_reference(on_it(build.train, job, tmp_path))

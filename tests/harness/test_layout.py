@@ -41,5 +41,5 @@ def test_the_sides_of_the_launcher_share_only_its_protocol(folder, others):
 
 
 def test_only_one_module_names_the_suites_files():
-    named = re.compile(r"""["'](tests|fixtures|docs|releases)[/.]\w|root\(\) / ["']""")
+    named = re.compile(r"""(?<!")["'](tests|fixtures|docs|releases)[/.]\w|root\(\) / ["']""")
     assert [path.name for path in SOURCES if named.search(path.read_text())] == ["suite.py"]

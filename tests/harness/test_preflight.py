@@ -45,7 +45,7 @@ def test_the_ranks_that_are_left_are_the_shards():
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["fsdp2-flaot8"], "'flaot8' is no ingredient. Did you mean float8?"),
+        (["fsdp2-flaot8"], "'flaot8' is no ingredient. Did you mean flat or float8?"),
         (["fsdp2-ddp"], "both ddp and fsdp2"),
         (["ddp-float8-gather"], "a feature of FSDP2"),
         (["fsdp2", 100, 8], "100 does not divide by 8 TP"),

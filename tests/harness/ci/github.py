@@ -152,6 +152,9 @@ class GitHub:
 
     def _action(self, uses, given, context, outputs):
         name, workspace = uses.partition("@")[0], self.folder / "workspace"
+        if name.endswith("/cross-repo-ci-relay-callback"):
+            self.relayed.append(given)
+            return True
         if "/.github/actions/" in name:
             home = (workspace if name[0] == "." else ROOT) / name[name.index(".github") :]
             action = yaml.safe_load((home / "action.yml").read_text())
@@ -163,9 +166,6 @@ class GitHub:
                 {k: fill(v["value"], inner) for k, v in action.get("outputs", {}).items()}
             )
             return worked
-        if name.endswith("/cross-repo-ci-relay-callback"):
-            self.relayed.append(given)
-            return True
         path, cache = workspace / given.get("path", ""), self.folder / "cache"
         match name.removeprefix("actions/"):
             case "checkout":

@@ -5,8 +5,7 @@ import subprocess
 import pytest
 from support import record, run_of, saved
 
-from multirank import cli
-from multirank import suite as folders
+from multirank import cli, suite
 from multirank.releases import sweep
 from multirank.results import file, origin
 
@@ -43,11 +42,11 @@ def test_a_record_has_the_commit_of_the_project_whose_test_it_is(project, monkey
 def test_an_installed_suite_has_its_own_commit(tmp_path, monkeypatch, stamp, expected):
     git(tmp_path, "init")
     git(tmp_path, "commit", "--allow-empty", "-m", "the project around the environment")
-    (suite := tmp_path / "suite").mkdir()
-    (suite / "stamp").write_text(stamp)
-    monkeypatch.setattr(folders, "suite", lambda: suite)
-    monkeypatch.setattr(origin, "_STAMP", suite / "stamp")
-    assert origin.commit_of(suite) == expected
+    (home := tmp_path / "suite").mkdir()
+    (home / "stamp").write_text(stamp)
+    monkeypatch.setattr(suite, "root", lambda: home)
+    monkeypatch.setattr(origin, "_STAMP", home / "stamp")
+    assert origin.commit_of(home) == expected
 
 
 def of_day(name, day):

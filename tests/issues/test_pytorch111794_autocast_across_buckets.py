@@ -44,7 +44,7 @@ def train(split_graph):
 
     torch._dynamo.config.optimize_ddp = split_graph
     model = models.around(Casting(width=512), 512)
-    return Training.of(model, wrap, Precision(noise="bf16"), compiled=True).run()
+    return Training.of(model, wrap, Precision(narrowest="bf16"), compiled=True).run()
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_a_warning_comes_once(either):
     assert [one.filename for one in caught if "going away" in str(one.message)] == [__file__]
 
 
-@pytest.mark.filterwarnings("error:going away:DeprecationWarning:test_habits")
+@pytest.mark.filterwarnings("error:going away:DeprecationWarning:test_forwarding")
 def test_a_filter_makes_a_warning_an_error_but_it_hides_no_failure(warm):
     with pytest.raises(DeprecationWarning, match="going away"):
         warm(warn)

@@ -28,7 +28,7 @@ def for_cpu() -> None:
     if multirank.device().type != "cpu":
         return
     public = importlib.import_module("torch.distributed.tensor.experimental").context_parallel
-    home = sys.modules[public.__module__]
+    home = sys.modules[inspect.unwrap(public).__globals__["__name__"]]  # it moves between releases
     forward = home._templated_ring_attention
     if "seq_dim" not in inspect.signature(forward).parameters:
         pytest.skip("_templated_ring_attention of this torch has no seq_dim")

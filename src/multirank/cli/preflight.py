@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import logging
 import sys
 
 from multirank.preflight import answer, job
@@ -36,7 +37,10 @@ def main(arguments: argparse.Namespace) -> int:
     config = job.read_config(arguments.config)
     asked = job.lay_out(arguments.recipe, arguments.world_size, arguments.tp, arguments.replicas)
     print("multirank: working out the sizes, then training a small model", file=sys.stderr)
-    with contextlib.redirect_stdout(sys.stderr):  # libraries print as they are imported
+    # Libraries print and log as they are imported.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
+        logging.disable(logging.WARNING)
+        stack.callback(logging.disable, logging.NOTSET)
         found = answer.of(config, asked)
     print(json.dumps(found, indent=2) if arguments.json else found["text"])
     return _STATUS[found["result"]]

@@ -20,7 +20,13 @@ BUG = Bug(
     provided="if the gradients' norm is tiny",
     upstream=("closed", "2026-12-26"),
     when="torch>=2.3,<2.10",
-    mismatch={"step": 1, "kind": "gradient", "factor": (0.7, 0.89), "count": 2},
+    mismatch={
+        "step": 1,
+        "kind": "gradient",
+        # The guards outweigh the norm, and add up as its parts do: by their squares.
+        "factor": lambda ranks: (0.99 / ranks**0.5, 1.25 / ranks**0.5),
+        "count": 2,
+    },
     seen_on="cpu",
 )
 

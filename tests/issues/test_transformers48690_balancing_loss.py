@@ -26,7 +26,7 @@ BUG = Bug(
         "step": 1,
         "kind": "gradient",
         "tensor": r"model\.embed_tokens\.weight",
-        "size": (1e-3, 4),
+        "size": lambda ranks: (1e-3, ranks - 1),  # the most, if that loss were the whole
     },
     seen_on="cpu",
 )

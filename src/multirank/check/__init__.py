@@ -1,7 +1,6 @@
-"""Follows a run that we did not write, on each of its ranks. docs/check.md has the method.
+"""Follows a run that we did not write. docs/check.md has the method.
 
-`run` sets the `hooks`, through the `gate`. They tell the `recorder` of each `forward` pass, and of
-the gradients that `backward` brings to its outputs. At an optimizer's step, the `watcher` has those
-passes replayed on the reference (`replay`), compares the `gradients`, and repeats the step
-(`updates`).
+`answer` starts it, with its `files` kept apart, and a `follower` reads what the `ranks` write in
+their `journal`. It looks there for `hangs` and for `drift`, holds the `scale` of the loss against a
+run on one rank, and compares a run that is `resumed`. `findings` words the result.
 """

@@ -1,39 +1,71 @@
-"""A check as a call: what is sent to the ranks, and what their answers come to."""
+"""A check from start to end: the runs that it takes, and what they come to."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import math
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from multirank.base.errors import BadCall, RankError
-from multirank.check.checked import Checked, Seen
+import msgspec
+
+from multirank.base.errors import BadCall
+from multirank.check import drift, failures, files, findings, resumed, scale
+from multirank.check.checked import Checked, Seen, files_note
+from multirank.check.follower import Follower
+from multirank.check.journal import Compared, Orders, Stepped
 from multirank.launch import payload
 from multirank.launch.driver import caller
+from multirank.launch.driver.call import Request
 from multirank.launch.driver.launcher import Launched
-from multirank.launch.gpus.placement import Placement
-from multirank.launch.protocol import Script, Watch
-from multirank.oracle import verdict
+from multirank.launch.gpus import placement
+from multirank.launch.options import MAX_NPROC, Options
+from multirank.launch.protocol import Scratch, Script, Task, Watch
+from multirank.oracle.gaps import Gap
 from multirank.oracle.mismatch import NotChecked
 
 Target = Callable[..., object] | str | os.PathLike[str]
+WRAPPERS = ("DDP", "FSDP", "FSDP1", "FSDP2", "HSDP", "TP", "pipeline", "experts")
 
-# How torch, accelerate and scripts themselves say that they have found no GPU.
-_NEEDS_CUDA = re.compile(
-    r"\bno (NVIDIA driver|CUDA|GPU|accelerator|available devices)|not compiled with CUDA"
-    r"|(requires?|needs?)( at least)?( \w+)? (CUDA|GPU)|(CUDA|GPU)s? (is )?(required|not avail)"
-    r"|doesn't have NCCL|NCCL is only supported|CUDA driver version|_cuda_setDevice"
-    r"|accelerator device when none|object on a CUDA device|re-initialize CUDA|cuda.*is_available",
-    re.IGNORECASE,
-)
-_NEVER_COMPARED = "the loss function and the data, which the reference takes from the run"
 _SHARED = "NCCL: the ranks shared GPUs, and their collectives went through host memory"
+_NO_CUDA = "CUDA's kernels, streams and memory, and NCCL: CPU ranks stood in for GPUs"
 
 
-def watch(steps: int) -> Watch:
-    return Watch("multirank.check.run:watched", steps)
+@dataclass(frozen=True)
+class Choices:
+    nproc: int = 2
+    steps: int = 3
+    timeout: float = Options.timeout
+    watch: float = 10.0
+    """Seconds for which later steps are watched."""
+    allow: Sequence[str] = ()
+    expect: Sequence[str] = ()
+    resume: bool = False
+    resume_args: Sequence[str] = ()
+    resume_nproc: int | None = None
+    plain_cpu: bool = False
+    write_in_place: bool = False
+
+    def validate(self, nodes: int, dashes: str = "") -> None:
+        __tracebackhide__ = True
+        caller.check_whole(f"{dashes}nproc", self.nproc, 1, MAX_NPROC * nodes)
+        caller.check_whole(f"{dashes}steps", self.steps, 1, 10**6)
+        if self.resume_nproc is not None:
+            caller.check_whole(f"{dashes}resume-nproc", self.resume_nproc, 1, MAX_NPROC * nodes)
+        for name, seconds in (("timeout", self.timeout), ("watch", self.watch or 1)):
+            if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
+                raise BadCall(f"{dashes}{name} must be a positive number of seconds, not {seconds}")
+        findings.validate(self.allow)
+        for word in self.expect:
+            if word.upper() not in map(str.upper, WRAPPERS):
+                raise BadCall(f"{dashes}expect takes one of {', '.join(WRAPPERS)}, not {word!r}")
+        if self.resume and self.write_in_place:
+            raise BadCall("resuming needs the scratch folder, and cannot write in place")
 
 
 def target(
@@ -51,43 +83,212 @@ def target(
     return found, b""
 
 
-def conclude(launched: Launched, steps: int) -> Checked:
-    """Raises `Mismatch`, `NotChecked`, or the run's own error."""
-    __tracebackhide__ = True
-    if (error := launched.outcome.error) is not None:
-        raise _explained(error, launched.where)
-    seen: list[Seen] = launched.outcome.values
-    verdict.judge(seen)
-    if not all(rank.steps for rank in seen):
-        raise NotChecked(
-            "the run ended with no optimizer step after a backward pass. Steps are seen where "
-            "they are taken by a torch.optim.Optimizer, in the processes that torchrun starts"
-        )
-    checked = Checked.of(seen)
-    if checked.hidden and all(row.kind != "gradient" for row in checked.compared):
-        raise NotChecked("every gradient is too noisy to compare. Take more steps, or more tokens")
-    missed = [f"steps after {checked.steps}: the run ended there"] * (checked.steps < steps)
-    missed += [_SHARED] * (launched.where.backend == "staged" and checked.device != "cpu")
-    not_compared = [_NEVER_COMPARED, *missed, *checked.not_compared]
-    return dataclasses.replace(checked, not_compared=not_compared)
+@dataclass
+class _Run:
+    follower: Follower
+    launched: Launched
+    error: BaseException | None
 
 
-def _explained(error: BaseException, where: Placement) -> BaseException:
-    if not isinstance(error, RankError):
-        return error
-    failure = error.multirank_failure
-    if failure.not_checked:
-        return NotChecked(failure.not_checked)
-    headline = str(error).partition("\n")[0]
-    if where.shared and any("invalid device ordinal" in text for text in failure.errors):
-        return NotChecked(
-            "these ranks share GPUs, and the run names one of the missing ones in a way that the "
-            f"check cannot redirect. Check it on a machine with a GPU for each rank.\n{headline}"
+@dataclass
+class Check:
+    send: Callable[[Request], Launched]
+    options: Options
+    task: Task
+    payload: bytes
+    choices: Choices
+    report: Callable[[str], None] = lambda text: None
+    printed: list[tuple[int, str, str]] = dataclasses.field(default_factory=list)
+    """By the ranks of the run that the answer is about."""
+    files: str = ""
+
+    def run(self) -> Checked:
+        """Raises `Mismatch`, `NotChecked`, or the run's own error."""
+        __tracebackhide__ = True
+        choices = self.choices
+        with contextlib.ExitStack() as stack:
+            self._handover = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            scratch = self._scratch(stack, is_kept=True)
+            saved = self._scratch(stack) if choices.resume else None
+            orders = Orders(choices.steps, resume="from" * choices.resume)
+            main = self._launch(orders, choices.nproc, scratch, self.task, saved)
+            self.printed, seen = main.launched.outcome.printed, main.follower.seen
+            seen[0].gaps += self._gaps_between_ranks(main)
+            error = self._ask_witness(main, stack) if any(rank.weighed for rank in seen) else None
+            if saved and not main.error:
+                try:
+                    error = self._resume(main, saved) or error
+                except NotChecked as refusal:
+                    error = refusal
+        return self._conclude(main, main.error or error)
+
+    def _scratch(self, stack: contextlib.ExitStack, is_kept: bool = False) -> Scratch | None:
+        if self.choices.write_in_place:
+            return None
+        scratch = files.new_scratch(self.options.cluster.shared if self.options.cluster else None)
+        if is_kept:
+            stack.callback(lambda: setattr(self, "files", files.keep_what_is_new(scratch)))
+        else:
+            stack.callback(files.remove, Path(scratch.path))
+        return scratch
+
+    def _launch(
+        self,
+        orders: Orders,
+        nproc: int,
+        scratch: Scratch | None,
+        task: Task,
+        saved: Scratch | None = None,
+    ) -> _Run:
+        __tracebackhide__ = True
+        choices, is_on_cpu = self.choices, placement.usual(self.options).device == "cpu"
+        orders.stands_in_for_cuda = is_on_cpu and bool(task.script) and not choices.plain_cpu
+        seconds = 0 if orders.resume == "again" else choices.watch
+        follower = Follower(orders, nproc, seconds, self._handover, self.report)
+        if scratch and saved:
+            follower.on_checkpoint = lambda: files.copy(scratch, saved)
+        task = msgspec.structs.replace(
+            task, watch=Watch("multirank.check.ranks.run:watched", scratch)
         )
-    is_in_cuda = any(place.endswith("torch/cuda/__init__.py") for place in failure.places)
-    if where.device == "cpu" and (is_in_cuda or any(map(_NEEDS_CUDA.search, failure.errors))):
-        return NotChecked(
-            "the run needs CUDA, and these ranks have no GPU. Check it on a machine with one, "
-            f"or let it fall back to the CPU and gloo.\n{headline}"
+        launched = self.send(Request(nproc, choices.timeout, task, self.payload, follower=follower))
+        error = launched.outcome.error and failures.explained(
+            launched.outcome.error,
+            launched.where,
+            is_confined=bool(scratch and files.is_confined(scratch)),
+            stood_in=orders.stands_in_for_cuda,
         )
-    return error
+        return _Run(follower, launched, error)
+
+    def _gaps_between_ranks(self, run: _Run) -> Iterator[Gap]:
+        journals, seen = run.follower.journals, run.follower.seen
+        if hang := run.follower.collectives.hang(is_over=True):
+            run.error = None  # the crash, or the wait, that it leads to
+            yield hang
+        yield from drift.steps(journals)
+        yield from drift.samples(journals, seen[0].data_ranks)
+        yield from drift.saves(journals)
+        there = {name.upper() for rank in seen for name in rank.wrappers}
+        there |= {"FSDP"} if there & {"FSDP1", "FSDP2", "HSDP"} else set()
+        there |= {"FSDP2"} if "HSDP" in there else set()
+        asked = {*self.choices.expect, *(name for rank in seen for name in rank.asked_for)}
+        for name in sorted(asked) if any(rank.steps for rank in seen) else ():
+            if name.upper() not in there:
+                ran = ", ".join(sorted({n for rank in seen for n in rank.wrappers})) or "no wrapper"
+                text = f"{name} was asked for, and the job ran under {ran}."
+                reason = "a library has fallen back on another wrapper, or the option had no effect"
+                yield Gap(0, "wrapper", name, math.inf, allowed=0, text=text, reason=reason)
+
+    def _ask_witness(self, run: _Run, stack: contextlib.ExitStack) -> NotChecked | None:
+        """Returns why the answer cannot be a match, if it could not be asked."""
+        __tracebackhide__ = True
+        seen = run.follower.seen
+        place = max(range(len(seen)), key=lambda r: any(any(w.terms) for w in seen[r].weighed))
+        own, steps = seen[place], seen[place].weighed
+        copies = len(own.data_ranks)
+        edited = [step.edited_at for step in steps if step.edited_at is not None]
+        if len(seen) == 1 or (copies == 1 and not edited):
+            return None
+        nproc = 1 if copies == 1 else len(seen) // copies
+        if nproc > 1:
+            self._handover = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.report(f"running it on {nproc} rank{'s' * (nproc > 1)}, to compare")
+        orders = Orders(min(self.choices.steps, own.steps), is_witness=True)
+        witness = self._launch(orders, nproc, self._scratch(stack), self.task)
+        alone = max(witness.follower.seen, key=lambda s: any(any(w.terms) for w in s.weighed))
+        if alone.weighed and not (edited and nproc > 1):
+            verdict = scale.judge(steps, alone.weighed) if copies > 1 else scale.Verdict()
+            own.gaps += (*verdict.gaps, *alone.gaps)
+            own.not_compared |= verdict.not_compared | {
+                n for n in alone.not_compared if "varies" in n
+            }
+            own.notes |= _rates(steps[0], alone.weighed[0], own)
+            return None
+        why = str(witness.error or "it took no step there").partition("\n")[0]
+        why = f"the script does not run on one rank ({why})"
+        if copies == 1 or all(step.is_plain_mean() for step in steps):
+            what = (
+                f"how it changes gradients at {edited[0]}" if edited else "the loss's lesser terms"
+            )
+            own.not_compared.add(f"{what}: {why}")
+            return None
+        return NotChecked(
+            "its gradient is no plain mean over all the data, and what one process would have is "
+            f"not known, as {why}. Let it take the number of ranks from torchrun"
+        )
+
+    def _resume(self, main: _Run, saved: Scratch) -> BaseException | None:
+        __tracebackhide__ = True
+        choices, task, own = self.choices, self.task, main.follower.seen[0]
+        first = resumed.checkpoint(main.follower.journals, main.follower.has_ended)
+        if task.script:
+            argv = [*task.script.argv, *choices.resume_args]
+            task = msgspec.structs.replace(
+                task, script=msgspec.structs.replace(task.script, argv=argv)
+            )
+        self.report(f"starting it again from the checkpoint of step {first.step}")
+        nproc = choices.resume_nproc or choices.nproc
+        again = self._launch(Orders(choices.steps, resume="again"), nproc, saved, task)
+        if hang := again.follower.collectives.hang(is_over=True):
+            own.gaps.append(dataclasses.replace(hang, text=f"once resumed, {hang.text}"))
+            return None
+        if again.error:
+            self.printed = again.launched.outcome.printed
+            again.error.args = (f"once resumed, {again.error}",)
+            return again.error
+        own.gaps += resumed.compare(main.follower.journals, again.follower.journals, first)
+        own.notes.add(f"resumed from the checkpoint of step {first.step}, on {nproc} ranks")
+        if nproc != choices.nproc:
+            own.not_compared.add("the data and the random state, after resuming on other ranks")
+        return None
+
+    def _conclude(self, run: _Run, error: BaseException | None) -> Checked:
+        __tracebackhide__ = True
+        seen, journals, wanted = run.follower.seen, run.follower.journals, self.choices.steps
+        found, waived = findings.collect(seen, self.choices.allow)
+        watched = min(
+            max((s.number for s in drift.entries(j, Stepped)), default=0) for j in journals
+        )
+        why = str(error).partition("\n")[0] if error else ""
+        if found:
+            after = [f"Steps compared in full: {seen[0].steps}. Steps watched: {watched}."]
+            after += [f"The check ended early: {why}"] * bool(error)
+            raise findings.mismatch(
+                found, seen, after + [files_note(self.files)] * bool(self.files)
+            )
+        is_later = error is run.error and all(drift.entries(own, Compared) for own in journals)
+        if error and not (is_later and isinstance(error, NotChecked) and not self.choices.resume):
+            raise error
+        if "collectives" in waived or not all(rank.steps for rank in seen):
+            raise NotChecked(
+                "no optimizer step was taken by all ranks after a backward pass. Steps are seen "
+                "where they are taken by a torch.optim.Optimizer"
+            )
+        checked = Checked.of(seen)
+        if checked.hidden and all(row.kind != "gradient" for row in checked.compared):
+            raise NotChecked(
+                "every gradient is too noisy to compare. Take more steps, or more tokens"
+            )
+        has_ended = run.follower.has_ended
+        missed = [f"steps after {watched}: {why}"] * bool(error)
+        if not error and (not has_ended or watched < wanted):
+            missed += [
+                f"steps after {watched}: {'the run ended' if has_ended else 'it was stopped'} there"
+            ]
+        missed += [_SHARED] * (run.launched.where.backend == "staged" and checked.device != "cpu")
+        missed += [_NO_CUDA] * ("CUDA" in checked.standins)
+        return dataclasses.replace(
+            checked,
+            not_compared=[*missed, *checked.not_compared],
+            notes=[*checked.notes, *(f"found, and allowed: {name}" for name in waived)],
+            watched=watched,
+            files=self.files,
+        )
+
+
+def _rates(ranks: scale.Weighed, alone: scale.Weighed, seen: Seen) -> set[str]:
+    mine, theirs = max(ranks.rates, default=0), max(alone.rates, default=0)
+    if not theirs or scale.power_of(mine / theirs, len(ranks.terms)) in (None, 1):
+        return set()
+    return {
+        f"the learning rate is {mine / theirs:.3g} times that on one rank, at {seen.optimizer_line}"
+    }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from multirank.check.scale import Weighed
 from multirank.oracle import tolerances
 from multirank.oracle.gaps import Measured
 
@@ -22,6 +23,16 @@ class Seen(Measured):
     notes: set[str] = field(default_factory=set)
     devices: set[str] = field(default_factory=set)
     """The kinds on which its models computed, whatever the machine has."""
+    data_ranks: list[int] = field(default_factory=list)
+    """Those with the same layers as this one that must each have data of their own."""
+    weighed: list[Weighed] = field(default_factory=list)
+    traits: dict[str, str] = field(default_factory=dict)
+    """For each module, whether it is compiled, in float8 or split."""
+    first_wrong: str = ""
+    """The first module whose output is off."""
+    optimizer_line: str = ""
+    asked_for: set[str] = field(default_factory=set)
+    """The wrappers that its launcher or its libraries were told to use."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,10 @@ class Checked:
     """The gradients that noise made too rough to compare. `not_compared` names the first few."""
     standins: list[str]
     notes: list[str]
+    watched: int = 0
+    """The last step that was watched. After `steps`, ranks are only held to each other."""
+    files: str = ""
+    """The folder with what the script wrote, if it wrote anything."""
 
     @classmethod
     def of(cls, seen: Sequence[Seen]) -> Checked:
@@ -81,6 +96,7 @@ class Checked:
         ]
         lines = [
             f"match: {steps} on {ranks} trained as one process would",
+            *([f"The ranks agreed up to step {self.watched}"] * (self.watched > self.steps)),
             f"Wrappers seen: {', '.join(self.wrappers) or 'none'}",
             f"Features seen: {', '.join(self.features)}",
             *([f"Stand-ins: {', '.join(self.standins)}"] if self.standins else []),
@@ -88,7 +104,11 @@ class Checked:
         sections = {"Compared": rows, "Not compared": self.not_compared, "Notes": self.notes}
         for title, items in sections.items():
             lines += [f"{title}:", *(f"  {item}" for item in items)] if items else []
-        return "\n".join(lines)
+        return "\n".join(lines + [files_note(self.files)] * bool(self.files))
+
+
+def files_note(folder: str) -> str:
+    return f"Your files are unchanged. What the script wrote is in {folder}"
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -101,12 +121,14 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _comparisons(seen: Sequence[Seen], hidden: list[str]) -> Iterable[Comparison]:
-    for kind in tolerances.TOLERANCES:
+    kinds = [*tolerances.TOLERANCES, *(gap.kind for rank in seen for gap in rank.gaps)]
+    for kind in dict.fromkeys(kinds):
         rows = [
             (gap.size, rank.tolerance(gap), gap.name)
             for rank in seen
             for gap in rank.gaps
-            if gap.kind == kind and not (kind.startswith("gradient") and gap.name in hidden)
+            if gap.kind == kind and not gap.is_beyond(rank.precision)  # or it was allowed
+            if not (kind.startswith("gradient") and gap.name in hidden)
         ]
         if rows:
             size, allowed, _ = max(rows, key=lambda row: row[0] / (row[1] or 1))

@@ -1,7 +1,8 @@
 """Check that a training script trains the model that one process would.
 
-It starts the unchanged script on real ranks, compares its first optimizer steps with the same
-model unsharded and eager, and stops it. Options go before SCRIPT; all after it are the script's.
+It starts the unchanged script on real ranks, compares its first optimizer steps with one process,
+watches later ones, and stops it. No file of yours is changed. Options go first. Then comes SCRIPT
+and its arguments, `-m MODULE`, or a whole `torchrun ...` or `accelerate launch ...` command.
 Exit status: 0 if it matches, 1 for a mismatch or if the script failed, 2 for bad usage,
 3 if it could not be checked.
 """
@@ -12,7 +13,7 @@ import argparse
 import contextlib
 import dataclasses
 import json
-import math
+import shlex
 import sys
 from typing import Any
 
@@ -21,11 +22,11 @@ import pytest
 from multirank.base import output
 from multirank.base.errors import BadCall, BadInput, LaunchError, RankError
 from multirank.catalogue import matching
-from multirank.check import answer
-from multirank.launch.driver import caller
-from multirank.launch.driver.call import Request
+from multirank.check import command
+from multirank.check.answer import Check, Choices
+from multirank.check.checked import files_note
 from multirank.launch.driver.launcher import Launcher
-from multirank.launch.options import MAX_NPROC, Options
+from multirank.launch.options import Options
 from multirank.launch.protocol import Task
 from multirank.oracle.mismatch import Mismatch, NotChecked
 
@@ -35,52 +36,68 @@ _KEPT_OF_OUTPUT = 1500
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("--nproc", type=int, default=2, metavar="N", help="ranks (default: %(default)s)")
+    option("--nproc", type=int, metavar="N", help="ranks (default: the command's, or 2)")
     option("--steps", type=int, default=3, metavar="K", help="to compare (default: %(default)s)")
-    option("--timeout", type=float, default=Options.timeout, metavar="SECONDS")
+    option("--watch", type=float, default=Choices.watch, metavar="SECONDS", help="for later steps")
+    option("--timeout", type=float, default=Choices.timeout, metavar="SECONDS")
+    option("--allow", action="append", default=[], metavar="NAME[:MODULE]", help="a finding")
+    option("--expect", action="append", default=[], metavar="WRAPPER", help="such as FSDP2")
+    option("--resume", action="store_true", help="compare a run resumed from its first checkpoint")
+    option("--resume-args", default="", metavar='"ARGS"', help="what makes the script load it")
+    option("--resume-nproc", type=int, metavar="N", help="ranks of the resumed run")
     option("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    option("--plain-cpu", action="store_true", help="show the script no GPU where there is none")
+    option("--write-in-place", action="store_true", help="let the script change your files")
     option("--json", action="store_true", help="print the answer as data")
-    option("script", metavar="SCRIPT")
-    option("arguments", nargs=argparse.REMAINDER, default=[], metavar="ARG").required = False
+    option("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARG...], as for python")
+    option("words", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    request = _request(arguments)
-    printed: list[tuple[int, str, str]] = []
-    print(f"multirank: starting {request.nproc} ranks of {arguments.script}", file=sys.stderr)
-    with contextlib.closing(Launcher(Options(arguments.device, launch="cold"))) as launcher:
+    options = Options(arguments.device)
+    task, choices = _read(arguments)
+    _report(f"starting {choices.nproc} ranks of {task.script and task.script.path}")
+    with contextlib.closing(Launcher(options)) as launcher:
+        check = Check(launcher.launch, options, task, b"", choices, _report)
         try:
-            launched = launcher.launch(request)
-            printed = launched.outcome.printed
-            checked = answer.conclude(launched, arguments.steps)
+            checked = check.run()
             result, text, data = "match", str(checked), dataclasses.asdict(checked)
         except Mismatch as error:
-            result, text, data = "mismatch", f"mismatch: {error}", error.as_data()
+            result, text = "mismatch", f"mismatch: {error}"
+            data = error.as_data() | {"names": error.names}
         except RankError as error:
             result, text, data = "failed", f"the script failed: {error}", {"rank": error.rank}
-            text += _last_words([row for row in printed if row[:2] == (error.rank, "stderr")])
+            text += _last_words([row for row in check.printed if row[:2] == (error.rank, "stderr")])
             if hint := matching.for_failure(error.multirank_failure):
                 text += f"\n\nThis looks like a known bug:\n{hint}"
         except (NotChecked, LaunchError, pytest.skip.Exception) as error:
             result, text, data = "not checked", f"not checked: {error}", {"reason": str(error)}
-            text += _last_words([row for row in printed if row[:2] == (0, "stdout")])
-    found = _finite({"result": result, "text": text} | data)
+            text += _last_words([row for row in check.printed if row[:2] == (0, "stdout")])
+    if check.files and check.files not in text:
+        text += f"\n\n{files_note(check.files)}"
+    found = _finite({"result": result, "text": text} | data | {"files": check.files})
     print(json.dumps(found, indent=2) if arguments.json else text)
     return _STATUS[result]
 
 
-def _request(arguments: argparse.Namespace) -> Request:
-    if not 1 <= arguments.nproc <= MAX_NPROC:
-        raise BadInput(f"--nproc must be from 1 to {MAX_NPROC}, not {arguments.nproc}")
-    if arguments.steps < 1:
-        raise BadInput(f"--steps must be 1 or more, not {arguments.steps}")
-    if not 0 < arguments.timeout < math.inf:
-        raise BadInput(f"--timeout must be a positive number of seconds, not {arguments.timeout}")
+def _read(arguments: argparse.Namespace) -> tuple[Task, Choices]:
+    words = (
+        arguments.words if arguments.module is None else ["-m", *arguments.module, *arguments.words]
+    )
     try:
-        script = caller.script(arguments.script, arguments.arguments)
-    except BadCall as error:
+        found = command.parse(words[words[:1] == ["--"] :])
+        chosen = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Choices)}
+        chosen["nproc"] = next(n for n in (arguments.nproc, found.nproc, 2) if n is not None)
+        chosen["resume_args"] = shlex.split(arguments.resume_args)
+        chosen["resume"] |= bool(arguments.resume_args or arguments.resume_nproc)
+        (choices := Choices(**chosen)).validate(nodes=1, dashes="--")
+    except (BadCall, ValueError) as error:
         raise BadInput(str(error)) from None
-    return Request(arguments.nproc, arguments.timeout, Task(script, answer.watch(arguments.steps)))
+    return Task(found.script), choices
+
+
+def _report(text: str) -> None:
+    print(f"multirank: {text}", file=sys.stderr, flush=True)
 
 
 def _last_words(printed: list[tuple[int, str, str]]) -> str:

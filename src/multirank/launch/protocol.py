@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -47,7 +47,14 @@ class Preload(Message):
 
 class Script(Message):
     path: str
+    """Or the name of a module, as for `python -m`."""
     argv: list[str]
+    is_module: bool = False
+    variables: dict[str, str] = {}  # msgspec copies it
+    """Those that its own launcher would set."""
+
+    LOCAL_RANK: ClassVar[str] = "${local_rank}"
+    """In an argument, as for torchrun."""
 
 
 class Simulated(Message):
@@ -56,11 +63,23 @@ class Simulated(Message):
 
 
 class Watch(Message):
-    """What follows the task as it runs: `function(body, steps, end)`."""
+    """What follows the task as it runs: `function(body, folder, end)`, with the call's folder."""
 
     function: str
     """As `module:name`."""
-    steps: int
+    scratch: Scratch | None = None
+
+
+class Scratch(Message):
+    """Where all that the ranks write goes, but for what they write into the `shared` folders."""
+
+    path: str
+    shared: list[str]
+
+    FILES: ClassVar[str] = "files"
+    WORK: ClassVar[str] = "work"
+    CONFINED: ClassVar[str] = "confined"
+    """A file that is there if the ranks could write only in a copy of their folder."""
 
 
 class Task(Message):

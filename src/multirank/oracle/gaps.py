@@ -31,6 +31,12 @@ class Gap:
     """Where the run's own noise or the tensor's dtype decides, and not the run's precision."""
     reason: str = ""
     """The likely cause, where the rank saw more than the numbers show."""
+    cause: str = ""
+    """The name of the finding that `check` files it under, if not the usual one for its kind."""
+    text: str = ""
+    """What happened, where that is not a tensor's distance from its reference."""
+    line: str = ""
+    """Of the user's script."""
 
     def tolerance(self, precision: str) -> float:
         return tolerances.usual(self.kind, precision) if self.allowed is None else self.allowed

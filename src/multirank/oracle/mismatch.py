@@ -31,7 +31,7 @@ class Finding:
 class Mismatch(AssertionError):
     """The run raised nothing, and trained something other than one process would.
 
-    `findings` has all that is off in the first step that is off, causes before their effects.
+    `findings` has each tensor that is off, in the first step in which it is.
     """
 
     __module__ = "multirank"
@@ -50,6 +50,8 @@ class Mismatch(AssertionError):
         self.module = module
         """The module nearest to the cause; empty for the model as a whole."""
         self.reason = reason
+        self.names: list[str] = []
+        """From `check`: the name of each thing that it found, as `allow` takes them."""
 
     def as_data(self) -> dict[str, Any]:
         findings = [dataclasses.asdict(finding) for finding in self.findings]

@@ -29,11 +29,27 @@ class ReferenceModel:
         self.model = layouts.inside(model)
         self.held = list(layouts.held(model) if held is None else held)
         self._casts = layouts.casts(model)
-        self._states = [(m, _plain_state(m)) for _, m in layouts.modules(model)]
+        self.modules = dict(layouts.modules(model))
+        self._states = [(module, _plain_state(module)) for module in self.modules.values()]
 
     def set_attributes(self, values: Mapping[nn.Module, Mapping[str, Any]]) -> None:
         for module, state in self._states:
             state.update(values.get(module, {}))
+
+    def read_buffers_anew(self) -> None:
+        for module, state in self._states:
+            state["_buffers"] = _copied(vars(module))["_buffers"]
+
+    def settings(self) -> dict[str, tuple[nn.Module, State, str]]:
+        """By name, where each buffer, mode, plain tensor and float is kept, for this reference."""
+        found, weights = {}, {(id(m), key) for one in self.held for m, key in one.places}
+        for name, (module, state) in zip(self.modules, self._states, strict=True):
+            plain = [k for k, v in state.items() if isinstance(v, torch.Tensor | float)]
+            plain = [key for key in plain if (id(module), key) not in weights]
+            buffers = [key for key, value in state["_buffers"].items() if value is not None]
+            for home, keys in ((state, ["training", *plain]), (state["_buffers"], buffers)):
+                found |= {f"{name}.{key}".lstrip("."): (module, home, key) for key in keys}
+        return found
 
     @contextlib.contextmanager
     def holding(

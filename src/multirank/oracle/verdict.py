@@ -55,7 +55,7 @@ def _mismatch(beyond: list[tuple[int, Gap]], runs: Sequence[Measured]) -> Mismat
     alike = {gap.name for _, gap in beyond if gap.kind == first.kind}
     compared = [g.name for g in runs[rank].gaps if (g.step, g.kind) == (first.step, first.kind)]
     module = _nearest_module(first, [name for name in compared if name in alike], compared)
-    reason = first.reason or _reason(first, runs)
+    reason = first.reason or likely_reason(first, runs)
     lines = [
         f"step {first.step}: the {first.kind} of {first.name} is off by {first.size:.3g} on rank "
         f"{rank}, where {findings[0].allowed:.2g} is allowed{first.detail}; "
@@ -89,7 +89,7 @@ def _listed(beyond: list[tuple[int, Gap]]) -> list[str]:
     ]
 
 
-def _reason(first: Gap, runs: Sequence[Measured]) -> str:
+def likely_reason(first: Gap, runs: Sequence[Measured]) -> str:
     if first.kind in _REASONS:
         return _REASONS[first.kind]
     if first.problem == "missing":

@@ -6,8 +6,10 @@ import contextlib
 import dataclasses
 import hashlib
 import re
+import shlex
 import sys
 import types
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +17,10 @@ from typing import Any
 import pytest
 
 from multirank.check import answer
+from multirank.check.answer import Choices
 from multirank.check.checked import Checked
 from multirank.launch.driver.call import Request
-from multirank.launch.driver.caller import Caller, check_whole
+from multirank.launch.driver.caller import Caller
 from multirank.launch.driver.launcher import Launched, Launcher
 from multirank.launch.gpus.placement import Placement
 from multirank.launch.protocol import Task
@@ -67,6 +70,14 @@ class Torchrun(Caller):
         nproc: int = 2,
         steps: int = 3,
         timeout: float | None = None,
+        watch: float = Choices.watch,
+        allow: str | Sequence[str] = (),
+        expect: str | Sequence[str] = (),
+        resume: bool = False,
+        resume_args: str | Sequence[str] = (),
+        resume_nproc: int | None = None,
+        plain_cpu: bool = False,
+        write_in_place: bool = False,
         **kwargs: Any,
     ) -> Checked:
         """Compares the first `steps` optimizer steps of a function or a script with one process.
@@ -74,10 +85,24 @@ class Torchrun(Caller):
         Raises `Mismatch` if they differ, and `NotChecked` if the run cannot be followed.
         """
         __tracebackhide__ = True
-        check_whole("steps", steps, 1, 10**6)
+        options = self._launcher.options
+        choices = Choices(
+            nproc,
+            steps,
+            options.timeout if timeout is None else timeout,
+            watch,
+            _words(allow),
+            _words(expect),
+            resume or bool(resume_args or resume_nproc),
+            _words(resume_args),
+            resume_nproc,
+            plain_cpu,
+            write_in_place,
+        )
+        choices.validate(options.nodes)
         script, call = answer.target(target, args, kwargs)
-        task = Task(script, answer.watch(steps), modules=self._modules())
-        return answer.conclude(self._launch(nproc, timeout, task, call), steps)
+        task = Task(script, modules=self._modules())
+        return answer.Check(self._send, options, task, call, choices).run()
 
     def _modules(self) -> dict[str, str]:
         """The name and file of each module whose assertions pytest rewrote, and of the test's."""
@@ -107,6 +132,10 @@ class Torchrun(Caller):
         with contextlib.suppress(*[Warning] * (outcome.error is not None)):
             relay.warn()
         return launched
+
+
+def _words(given: str | Sequence[str]) -> list[str]:
+    return shlex.split(given) if isinstance(given, str) else [*map(str, given)]
 
 
 def _log_folder(root: Path, item: pytest.Item, call: int) -> Path:

@@ -11,13 +11,12 @@ from multirank.standins import active, dispatch
 
 
 @functools.cache
-def through_fp32() -> Any:
+def through_fp32() -> None:
     """A CPU without bf16 instructions has only a plain loop for matmuls, tens of times slower."""
     packets = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm)
     operators = [operator for packet in packets for operator in (packet.default, packet.out)]
     if dispatch.has_cpu_kernels():
-        return dispatch.ahead_of_kernels(dict.fromkeys(operators, _widened))
-    return None
+        dispatch.ahead_of_kernels(dict.fromkeys(operators, _widened))
 
 
 def _widened(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,16 +34,15 @@ def _widened(kernel: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def summing_in_fp32() -> Any:
+def summing_in_fp32() -> None:
     """The CPU's LayerNorm adds up its parameters' gradients in their own dtype.
 
     In bf16, a sum of 1,024 ones comes to 256 that way. Inductor's code does not lose what the eager
     kernel loses, so the two would disagree over many tokens.
     """
     operator = torch.ops.aten.native_layer_norm_backward.default
-    return (
-        dispatch.ahead_of_kernels({operator: _norm_in_fp32}) if dispatch.has_cpu_kernels() else None
-    )
+    if dispatch.has_cpu_kernels():
+        dispatch.ahead_of_kernels({operator: _norm_in_fp32})
 
 
 def _norm_in_fp32(kernel: Any, *args: Any) -> Any:
@@ -56,3 +54,12 @@ def _norm_in_fp32(kernel: Any, *args: Any) -> Any:
     wide = (value.float() if isinstance(value, torch.Tensor) else value for value in args)
     results = kernel(*wide)
     return tuple(None if result is None else result.to(weight.dtype) for result in results)
+
+
+@functools.cache
+def attention_on_dtensors() -> None:
+    """The CPU's fused attention has no rule for a DTensor, and the plain one needs none."""
+    if dispatch.has_cpu_kernels():
+        allow = torch._C._set_sdp_use_flash
+        allow(False)
+        torch._C._set_sdp_use_flash = lambda _: allow(False)

@@ -14,7 +14,7 @@ import torch._dynamo
 import torch.distributed as dist
 
 import multirank
-from multirank.standins import active
+from multirank.standins import active, dispatch
 
 _UNDER_WAY: list[Any] = []
 
@@ -88,16 +88,13 @@ def for_partial_averages() -> None:
 
 
 @functools.cache
-def for_float8() -> Any:
+def for_float8() -> None:
     """Sends float8 as bytes. It sits below DTensor, FSDP2 and compiled code, which all gather."""
     if not _is_gloo_on_cpu() or _works(lambda: _gathers(torch.float8_e4m3fn)):
-        return None
+        return
     active.note("gathering float8 as bytes")
-    library = torch.library.Library("c10d", "IMPL")
-    for name in ("_allgather_base_", "allgather_into_tensor_coalesced_"):
-        kernel = functools.partial(_with_float8_as_bytes, getattr(torch.ops.c10d, name).default)
-        library.impl(name, kernel, "BackendSelect")
-    return library  # the cache keeps it, and with it the registration
+    gathers = torch.ops.c10d._allgather_base_, torch.ops.c10d.allgather_into_tensor_coalesced_
+    dispatch.ahead_of_kernels({gather.default: _with_float8_as_bytes for gather in gathers})
 
 
 @functools.cache
@@ -216,12 +213,11 @@ def _reduce_then_slice(
     output.copy_(total.chunk(dist.get_world_size(group))[dist.get_rank(group)])
 
 
-def _with_float8_as_bytes(operator: Any, outputs: Any, inputs: Any, *rest: Any) -> Any:
+def _with_float8_as_bytes(kernel: Any, outputs: Any, inputs: Any, *rest: Any) -> Any:
     def as_bytes(value: Any) -> Any:
         if isinstance(value, list):
             return [as_bytes(tensor) for tensor in value]
         return value.view(torch.uint8) if value.element_size() == 1 else value
 
-    cpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-    result = operator.redispatch(cpu, as_bytes(outputs), as_bytes(inputs), *rest)
+    result = kernel(as_bytes(outputs), as_bytes(inputs), *rest)
     return (outputs, result[1]) if isinstance(result, tuple) else result

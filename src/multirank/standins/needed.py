@@ -17,14 +17,22 @@ from multirank.standins import (
     streams,
 )
 
+
+def _cuda() -> None:
+    from multirank.standins import cuda  # which names much that torch 2.1 has not
+
+    cuda.stand_in()
+
+
 # By the words of a recipe, or by what no recipe says.
 _FOR: dict[str, tuple[Callable[[], object], ...]] = {
     "any script": (
         inductor.random_numbers_as_eager_does,
         inductor.scalar_kernels,
         arithmetic.summing_in_fp32,
-        accelerator.use_cpu_ranks,
     ),
+    "a script as it is": (accelerator.use_cpu_ranks,),
+    "a script for CUDA": (_cuda,),
     "a script's own collectives": (gloo.for_averages, inductor.cache_for_each_rank),
     "any test": (builds.quickly, inductor.cache_for_each_rank, arithmetic.summing_in_fp32),
     "compiling without numbers": (builds.quickly,),
@@ -33,6 +41,7 @@ _FOR: dict[str, tuple[Callable[[], object], ...]] = {
     "fsdp2": (gloo.for_data_parallel, streams.for_fsdp2),
     "offload": (streams.for_offload,),
     "tp": (gloo.for_partial_averages,),
+    "a script's tp": (gloo.for_partial_averages, arithmetic.attention_on_dtensors),
     "pipeline": (gloo.for_pipelines,),
     "pipeline without batched messages": (gloo.for_greetings,),
     "context": (ring.for_cpu,),

@@ -44,12 +44,12 @@ def _with_newer_switches() -> list[Any]:
 
 
 @functools.cache
-def _deterministic_attention() -> Any:
+def _deterministic_attention() -> None:
     """Where a warning will do, torch gives one, and takes attention's other kernels."""
     if hasattr(cuda, "enable_cudnn_sdp"):
         cuda.enable_cudnn_sdp(False)  # as torch does where a warning won't do
     operators = [getattr(torch.ops.aten, name).default for name in _ATTENTION_BACKWARDS]
-    return dispatch.ahead_of_kernels(dict.fromkeys(operators, _strictly))
+    dispatch.ahead_of_kernels(dict.fromkeys(operators, _strictly))
 
 
 def _strictly(kernel: Any, *args: Any, **kwargs: Any) -> Any:

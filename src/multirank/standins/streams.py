@@ -20,7 +20,7 @@ _NAME = "streams and events"
 _FSDP2 = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
 
 
-class _Event:
+class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
@@ -33,17 +33,17 @@ class _Event:
     record = wait = synchronize = _nothing
 
 
-class _Stream(_Event):
-    def record_event(self, event: Any = None) -> _Event:
-        return _Event()
+class Stream(Event):
+    def record_event(self, event: Any = None) -> Event:
+        return Event()
 
-    wait_stream = wait_event = _Event._nothing
+    wait_stream = wait_event = Event._nothing
 
 
 _PLUMBING: dict[str, Any] = {
-    "Event": _Event,
-    "Stream": _Stream,
-    "current_stream": lambda device=None: _Stream(),
+    "Event": Event,
+    "Stream": Stream,
+    "current_stream": lambda device=None: Stream(),
     "stream": lambda stream: contextlib.nullcontext(),
 }
 
@@ -70,7 +70,7 @@ def _for_offload() -> None:
     for_fsdp()
     if not hasattr(torch.cpu.Stream, "synchronize"):
         active.note(_NAME)
-        torch.cpu.Stream.synchronize = _Stream.synchronize
+        torch.cpu.Stream.synchronize = Stream.synchronize
 
 
 @functools.cache
@@ -103,7 +103,7 @@ def for_fsdp2() -> None:
             replaced["split_with_sizes_copy"] = _copy_out_as_on_cuda
         if "assert all_reduce_event is not None" in source:  # the CPU's stream returns none
             active.note(_NAME)
-            torch.cpu.Stream.record_event = _Stream.record_event
+            torch.cpu.Stream.record_event = Stream.record_event
         if replaced:
             active.note(_NAME)
             vars(module)["torch"] = _Overlay(torch, **replaced)

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from multirank.launch.driver.launcher import Launcher
@@ -15,4 +17,7 @@ def cpu_launcher():
 
 @pytest.fixture
 def on_cpu(cpu_launcher, request):
-    return Torchrun(cpu_launcher, request.node)
+    """Later steps are watched only where a test asks."""
+    torchrun = Torchrun(cpu_launcher, request.node)
+    torchrun.check = functools.partial(torchrun.check, watch=0)
+    return torchrun

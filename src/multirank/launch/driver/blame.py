@@ -13,10 +13,10 @@ from multirank.base import output
 from multirank.base.errors import RankError, RankTimeout
 from multirank.base.failure import Failure, describe
 from multirank.launch import payload
+from multirank.launch.driver import waits
 from multirank.launch.driver.ranks import RankState
 from multirank.launch.protocol import Dumped, Exited, Failed, GaveUp, Kind, Started
 
-_WAITING_FOR_PEERS = re.compile(r"torch/(distributed|cuda)/|launch/gpus/staged")
 _IN_A_COLLECTIVE = re.compile(
     r"torch/distributed/(distributed_c10d|_functional_collectives)\.py|launch/gpus/staged"
 )
@@ -97,7 +97,7 @@ def describe_exit(status: int) -> str:
 
 def timeout(ranks: Sequence[RankState], seconds: float) -> RankTimeout:
     def innocence(rank: RankState) -> tuple[bool, bool]:
-        return not _was_stopped(rank), bool(_WAITING_FOR_PEERS.search(_top_frame(rank)))
+        return not _was_stopped(rank), bool(waits.collective(rank.stack()))
 
     stuck = [rank for rank in ranks if rank.stuck]
     guilty = min(stuck, key=innocence)
@@ -105,6 +105,10 @@ def timeout(ranks: Sequence[RankState], seconds: float) -> RankTimeout:
     text = f"timed out after {seconds:g} s; ranks still running: {names}"
     if not all(innocence(guilty)):
         text += f"; rank {guilty.name} is not waiting in a collective"
+    for rank in ranks:
+        text += (
+            f"\n  rank {rank.name} {waits.describe(rank.stack()) if rank.stuck else 'had ended'}"
+        )
     text += f"\n\n{stacks(ranks)}"
     failure = Failure.from_text(f"multirank.RankTimeout: {text}")
     return RankTimeout(text, guilty.name, failure)
@@ -128,9 +132,3 @@ def unreadable_result(rank: RankState, error: Exception) -> RankError:
 
 def _was_stopped(rank: RankState) -> bool:
     return (dumped := rank.last(Dumped)) is not None and dumped.was_stopped
-
-
-def _top_frame(rank: RankState) -> str:
-    """The main thread's innermost frame. faulthandler lists that thread last."""
-    main_thread = rank.stack().rpartition("(most recent call first):\n")[2]
-    return main_thread.partition("\n")[0]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -21,10 +21,22 @@ from multirank.launch.driver import blame
 from multirank.launch.driver.job import Job
 from multirank.launch.driver.observer import Observer, Prompts, Tail
 from multirank.launch.driver.ranks import RankState
-from multirank.launch.protocol import STREAMS, CallSpec, Event, Exited, Started, Task
+from multirank.launch.protocol import STREAMS, CallFolder, CallSpec, Event, Exited, Started, Task
 
 GRACE = 5.0
 """Seconds for a step that should be instant: a report, a stack dump, exit handlers, a kill."""
+
+
+class Follower(Protocol):
+    """Reads, on the driver's side, what a task's `Watch` leaves in the call's folder."""
+
+    def begin(self, folder: CallFolder) -> None: ...
+
+    def has_seen_enough(self) -> bool:
+        """Is asked several times a second. If so, the ranks are stopped where they are."""
+
+    def end(self) -> None:
+        """The ranks have been stopped, and the folder is still there."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class Request:
     payload: bytes = b""
     logs: Path | None = None
     observer: Observer | None = None
+    follower: Follower | None = None
 
 
 @dataclass
@@ -91,7 +104,9 @@ class Call:
         except BaseException:  # Ctrl-C, or another plugin's timeout
             self._job.usable = False
             raise
-        if outcome.error is None:
+        if self._request.follower:
+            self._request.follower.end()
+        elif outcome.error is None:
             self._collect_values()
         self._collect_output()
         outcome.began = any(rank.saw(Started) for rank in self._ranks)
@@ -128,6 +143,8 @@ class Call:
         request = self._request
         channel.append(self._folder.spec, msgspec.structs.replace(self._spec, port=port))
         self._folder.payload.write_bytes(request.payload)
+        if request.follower:
+            request.follower.begin(self._folder)
         self._job.order(protocol.Start(request.nproc, self._number, request.logs is not None))
 
     def _follow(self) -> BaseException | None:
@@ -144,17 +161,22 @@ class Call:
         def all_over() -> bool:
             return all(rank.is_over for rank in ranks)
 
+        def is_done() -> bool:
+            follower = self._request.follower
+            return is_trouble() or all_over() or bool(follower and follower.has_seen_enough())
+
         if not self._until(all_started, self._launch_timeout):
             self._wait_for_stacks()
             raise LaunchError(
                 f"the ranks were not ready after {self._launch_timeout:g} s "
                 f"(--multirank-launch-timeout)\n\n{blame.stacks(ranks)}"
             )
-        if not self._until(lambda: is_trouble() or all_over(), timeout, debuggable=True):
+        if not self._until(is_done, timeout, debuggable=True):
             self._wait_for_stacks()
             return blame.timeout(ranks, timeout)
         if not is_trouble():
-            self._until(lambda: all(r.saw(protocol.Finished, Exited) for r in ranks), GRACE)
+            ended = [rank for rank in ranks if rank.is_over]
+            self._until(lambda: all(r.saw(protocol.Finished, Exited) for r in ended), GRACE)
             return None
         self._until(lambda: all_over() or blame.is_settled(ranks), GRACE)
         culprit = blame.culprit(ranks)

@@ -94,14 +94,14 @@ class Caller:
         seconds = options.timeout if timeout is None else timeout
         if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
             raise BadCall(f"timeout must be a positive number of seconds, not {timeout!r}")
-        launched = self._send(Request(nproc, seconds, task, call))
-        self.devices.add(launched.where.device)
-        self.standins |= launched.outcome.standins
-        return launched
+        return self._send(Request(nproc, seconds, task, call))
 
     def _send(self, request: Request) -> Launched:
         __tracebackhide__ = True
-        return self._launcher.launch(request)
+        launched = self._launcher.launch(request)
+        self.devices.add(launched.where.device)
+        self.standins |= launched.outcome.standins
+        return launched
 
 
 def script(path: str | os.PathLike[str], argv: Sequence[object]) -> Script:

@@ -72,7 +72,7 @@ class Launcher:
         warm = self.options.launch != "cold" and not cluster and not request.task.is_plain_script
         launched = self._launch_at(where, request, cluster, warm=warm)
         # A script is left alone: it may have written files that a second run would find.
-        if not launched.outcome.died_in_gloo or request.task.script:
+        if not launched.outcome.died_in_gloo or request.task.script or request.follower:
             return launched
         self.release()
         self._note("a rank died inside gloo, so its call was run once more")

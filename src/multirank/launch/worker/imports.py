@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import hashlib
 import importlib.machinery
 import importlib.util
 import marshal
 import os
+import runpy
 import sys
 import threading
 import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from multirank.base import places
 from multirank.launch.protocol import Script
 from multirank.launch.worker import imports
 
@@ -82,17 +85,25 @@ class _MissingPackages:
 
 
 def load_script(script: Script) -> Callable[[], None]:
-    """Runs a script in this process as `python SCRIPT` would."""
+    """Runs a script in this process as `python SCRIPT` would, or a module as `python -m`."""
     path = Path(script.path)
-    code = imports.compile_with_assertion_values(path)
-    sys.argv[:] = [str(path), *script.argv]
-    sys.path.insert(0, str(path.parent))
+    own = [word.replace(Script.LOCAL_RANK, os.environ["LOCAL_RANK"]) for word in script.argv]
+    sys.argv[:] = [str(path), *own]
+    sys.path.insert(0, os.getcwd() if script.is_module else str(path.resolve().parent))
     sys.modules["__main__"] = main = types.ModuleType("__main__")
-    main.__file__ = str(path)
+    run: Callable[[], object]
+    if script.is_module:
+        package = importlib.util.find_spec(script.path.partition(".")[0])
+        folders = package and (package.submodule_search_locations or [package.origin])
+        places.PACKAGES.extend(filter(None, folders or ()))
+        run = functools.partial(runpy.run_module, script.path, None, "__main__", alter_sys=True)
+    else:
+        main.__file__ = str(path)
+        run = functools.partial(exec, imports.compile_with_assertion_values(path), vars(main))
 
     def body() -> None:
         try:
-            exec(code, vars(main))
+            run()
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 raise

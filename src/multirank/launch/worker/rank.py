@@ -68,6 +68,10 @@ class Rank:
         stack = surroundings.open_for_append(self._folder.of(self._index, "stack"))
         faulthandler.enable(stack)
         faulthandler.register(DUMP_SIGNAL, stack)
+        if (watch := self._spec.task.watch) and watch.scratch:
+            from multirank.launch.worker import scratch
+
+            self._spec = scratch.enter(watch.scratch, self._spec, self._folder)
         surroundings.enter(self._spec, set_by_imports)
         current.enter(group.device_name(self._spec))
         active.LISTENERS.append(lambda name: self._tell(protocol.StandIn(name)))
@@ -95,7 +99,7 @@ class Rank:
     ) -> Callable[[], object]:
         """Loads once the watch is set, so that what it imports from torch is watched too."""
         follow = pkgutil.resolve_name(watch.function)
-        return functools.partial(follow, lambda: load()(), watch.steps, self._end)
+        return functools.partial(follow, lambda: load()(), self._folder, self._end)
 
     def _end(self, outcome: object) -> NoReturn:
         """Ends the call here, with no unwinding: as if it had returned this, or raised it."""
@@ -171,7 +175,7 @@ def _report(error: BaseException, stage: str | None) -> protocol.Failed:
 def _own(error: BaseException) -> types.TracebackType | None:
     """The traceback, from the first frame that is not the harness's."""
     entry = error.__traceback__
-    harness = ("multirank.launch.", "multirank.check.run")
+    harness = ("multirank.launch.", "multirank.check.ranks.run")
     while (
         entry and entry.tb_next and entry.tb_frame.f_globals.get("__name__", "").startswith(harness)
     ):

@@ -40,7 +40,7 @@ def enter(spec: CallSpec, set_by_imports: Mapping[str, str]) -> None:
         # The port that the parents' torchrun chose is long stale.
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(spec.port)}
         wanted = dict(set_by_imports) | torchruns | address | spec.variables
-    wanted |= _sizes(spec)
+    wanted |= (spec.task.script.variables if spec.task.script else {}) | _sizes(spec)
     for name in os.environ.keys() - wanted.keys():
         del os.environ[name]
     os.environ.update(wanted.items() - os.environ.items())

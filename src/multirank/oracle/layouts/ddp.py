@@ -22,9 +22,3 @@ def hook_names(wrapper: DistributedDataParallel) -> list[str]:
 def reduced_in(wrapper: DistributedDataParallel) -> torch.dtype | None:
     """A compressing hook is a way to ask for a narrow reduction."""
     return next((_COMPRESSING[n[:13]] for n in hook_names(wrapper) if n[:13] in _COMPRESSING), None)
-
-
-def sync_buffers(wrapper: DistributedDataParallel) -> None:
-    """Does now what the next forward begins with, so that the buffers it will use can be read."""
-    if wrapper.will_sync_module_buffers() and not wrapper._join_config.enable:
-        wrapper._sync_buffers()

@@ -90,4 +90,5 @@ def _hold(wrapper: FullyShardedDataParallel, index: int) -> Held:
         computed=policy.param_dtype or stored,
         reduced=policy.reduce_dtype or policy.param_dtype or stored,
         trainable=parameter.requires_grad,
+        offset=start if parameter is flat else 0,
     )

@@ -65,6 +65,8 @@ class Held:
     aliases: list[torch.Tensor] = field(default_factory=list)
     """Other tensors that stand for it in a graph."""
     name: str = ""
+    offset: int = 0
+    """Where its piece begins, in a parameter that holds many."""
 
     @property
     def is_experts(self) -> bool:

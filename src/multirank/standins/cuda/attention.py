@@ -1,0 +1,119 @@
+"""flash-attn's usual functions, and torch's `varlen_attn`, on torch's plain attention."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.machinery
+import itertools
+import sys
+import types
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from multirank.standins import active
+
+Tensor = torch.Tensor
+_MODULES = ("flash_attn", "flash_attn.flash_attn_interface")
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    deterministic: bool = False,
+    **others: Any,
+) -> Tensor:
+    """Each is (batch, position, head, width). A mask is aligned with the last position."""
+    if asked := [name for name, value in others.items() if torch.is_tensor(value) or value]:
+        raise NotImplementedError(f"flash-attn's {asked[0]} needs a GPU")
+    if not torch.compiler.is_compiling():
+        active.note("flash attention")
+    own, others_ = torch.arange(q.size(1)) + k.size(1) - q.size(1), torch.arange(k.size(1))
+    ahead = others_[None] - own[:, None]
+    before, after = window_size[0], 0 if causal else window_size[1]
+    allowed = ((ahead >= -before) | (before < 0)) & ((ahead <= after) | (after < 0))
+    k, v = (each.repeat_interleave(q.size(2) // each.size(2), 2) for each in (k, v))
+    heads = (each.transpose(1, 2) for each in (q, k, v))
+    result = functional.scaled_dot_product_attention(
+        *heads, allowed, dropout_p, scale=softmax_scale
+    )
+    return result.transpose(1, 2).contiguous()
+
+
+@torch._dynamo.disable
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    *args: Any,
+    **kwargs: Any,
+) -> Tensor:
+    spans = [
+        [slice(*pair) for pair in itertools.pairwise(ends.tolist())]
+        for ends in (cu_seqlens_q, cu_seqlens_k)
+    ]
+    parts = [
+        flash_attn_func(q[None, own], k[None, theirs], v[None, theirs], *args, **kwargs)[0]
+        for own, theirs in zip(*spans, strict=True)
+        if own.stop > own.start
+    ]
+    return torch.cat([*parts, q.new_zeros(len(q) - spans[0][-1].stop, q.size(1), v.size(2))])
+
+
+def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    q, k, v = qkv.unbind(2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    k, v = kv.unbind(2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **kwargs: Any
+) -> Tensor:
+    sizes = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
+    return flash_attn_varlen_func(*qkv.unbind(1), *sizes, *args, **kwargs)
+
+
+def _varlen_attn(*args: Any, scale: float | None = None, **options: Any) -> Tensor:
+    options.pop("enable_gqa", None)
+    causal = options.pop("is_causal", False)
+    return flash_attn_varlen_func(*args, softmax_scale=scale, causal=causal, **options)
+
+
+class _Finder:
+    """Only for the script's own imports: a library that finds flash-attn wants all of it."""
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        frame = sys._getframe(1)
+        while frame.f_back and "importlib" in frame.f_code.co_filename:
+            frame = frame.f_back
+        if name in _MODULES and "-packages/" not in frame.f_code.co_filename:
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        own = {name: value for name, value in globals().items() if name.startswith("flash_attn")}
+        vars(module).update(own, __version__="2.8.3")
+
+
+def offer() -> None:
+    sys.meta_path.insert(0, _Finder())
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("torch.nn.attention.varlen"))["varlen_attn"] = _varlen_attn

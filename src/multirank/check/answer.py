@@ -114,6 +114,7 @@ class Check:
             main = self._launch(orders, choices.nproc, scratch, self.task, saved)
             self.printed, seen = main.launched.outcome.printed, main.follower.seen
             seen[0].gaps += self._gaps_between_ranks(main)
+            error: BaseException | None
             error = self._ask_witness(main, stack) if any(rank.weighed for rank in seen) else None
             if saved and not main.error:
                 try:

@@ -14,6 +14,12 @@ from multirank.oracle.gaps import Gap
 
 E = TypeVar("E")
 Journal = Sequence[Entry]
+_KINDS = {
+    "replicas": "replica",
+    "same-data": "input",
+    "same-order": "input",
+    "partial-checkpoint": "checkpoint",
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ def entries(journal: Journal, kind: type[E]) -> list[E]:
 
 
 def _found(step: int, cause: str, name: str, text: str, reason: str, line: str) -> Gap:
-    kind = {"replicas": "replica", "same-data": "input"}.get(cause, cause.replace("-", " "))
+    kind = _KINDS.get(cause, "update")
     return Gap(step, kind, name, 1, allowed=0, reason=reason, cause=cause, text=text, line=line)
 
 

@@ -98,8 +98,8 @@ def collect(seen: Sequence[Seen], allowed: Collection[str]) -> tuple[list[Found]
         kept = [pair for pair in gaps if not _is_allowed(name, pair[1], allowed)]
         waived += [name] * (len(kept) < len(gaps))
         if kept:
-            step = min(gap.step or math.inf for _, gap in kept)
-            found.append(Found(name, [p for p in kept if (p[1].step or math.inf) == step]))
+            first = min(_when(gap) or math.inf for _, gap in kept)
+            found.append(Found(name, [p for p in kept if (_when(p[1]) or math.inf) == first]))
     return sorted(found, key=lambda one: (-one.size, list(NAMES).index(one.name))), waived
 
 

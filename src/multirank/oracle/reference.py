@@ -42,7 +42,8 @@ class ReferenceModel:
 
     def settings(self) -> dict[str, tuple[nn.Module, State, str]]:
         """By name, where each buffer, mode, plain tensor and float is kept, for this reference."""
-        found, weights = {}, {(id(m), key) for one in self.held for m, key in one.places}
+        found: dict[str, tuple[nn.Module, State, str]] = {}
+        weights = {(id(m), key) for one in self.held for m, key in one.places}
         for name, (module, state) in zip(self.modules, self._states, strict=True):
             plain = [k for k, v in state.items() if isinstance(v, torch.Tensor | float)]
             plain = [key for key in plain if (id(module), key) not in weights]

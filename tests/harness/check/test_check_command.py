@@ -21,7 +21,7 @@ def test_a_mismatch_as_data(capsys):
     answer = json.loads(printed)
     assert (status, answer["result"], answer["ranks"]) == (1, "mismatch", 2)
     assert answer["findings"][0]["factor"] == pytest.approx(2)
-    assert answer["text"].startswith("mismatch: step 1: the gradient of embed.weight")
+    assert answer["text"].startswith("mismatch: step 1: every gradient is 2 times")
 
 
 @pytest.mark.slow

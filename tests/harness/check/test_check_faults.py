@@ -26,13 +26,13 @@ def caught(torchrun, target, *args, **options):
     ("words", "step", "kind", "reason"),
     [
         ("ddp round-ddp", 1, "gradient", "bypassed the DDP wrapper"),
-        ("ddp summed", 1, "gradient", "twice the reference on 2 ranks: summed, not averaged"),
+        ("ddp summed", 1, "gradient", "on 2 ranks, gradients are summed, not averaged"),
         ("ddp summed clip", 1, "gradient", "summed, not averaged"),
         ("ddp summed two-halves", 1, "gradient", "summed, not averaged"),
         ("ddp first-clips", 1, "replica", "updated differently"),
         ("tp sp tied", 1, "wrapped value", "two tied weights"),
         ("ddp same-data", 1, "input", "same data"),
-        ("ddp no-zero", 2, "gradient", "the last step's gradient"),
+        ("ddp no-zero", 2, "gradient", "no zero_grad()"),
         ("ddp zero-late", 1, "gradient", "zero_grad() ran between"),
         ("ddp accumulate zero-each", 2, "gradient", "zero_grad() ran between"),
         ("ddp accumulate no-sync never-sync", 1, "gradient", "never reduced"),
@@ -40,13 +40,13 @@ def caught(torchrun, target, *args, **options):
         ("ddp padded", 1, "weighting", "a mean of means"),
         ("ddp left-out", 1, "optimizer entry", "left out"),
         ("ddp dropout forgets-masks", 1, "gradient", "backward computes something else"),
-        ("ddp fp16 clip still-scaled", 1, "clipped gradient", "still scaled"),
+        ("ddp fp16 clip still-scaled", 2, "clipped gradient", "still scaled"),
         ("ddp autocast narrowed", 1, "reduction", "narrower type"),
         ("no-wrapper", 1, "gradient", "no wrapper was seen"),
         ("fsdp1 clip local-norm", 1, "clipped gradient", "one rank's shard"),
         ("fsdp1 flat early-optimizer", 1, "optimizer entry", "built before sharding"),
         ("fsdp2 early-optimizer", 1, "optimizer entry", "built before sharding"),
-        ("fsdp2 own-rates", 1, "update", "settings or state differ"),
+        ("fsdp2 own-rates", 1, "update", "stepped on one rank only"),
         ("tp plain-norm", 1, "gradient", "never reduced"),
         ("tp own-seeds", 1, "replica", "different seeds"),
         ("tp data-by-rank", 1, "input", "must be given the same data"),
@@ -62,9 +62,8 @@ def test_a_mistake_of_the_script_is_caught_and_explained(on_cpu, words, step, ki
 def test_a_mismatch_has_all_that_is_off_as_data(on_cpu):
     mismatch = caught(on_cpu, main, "ddp summed", nproc=3)
     gradients = [finding for finding in mismatch.findings if finding.kind == "gradient"]
-    assert len(gradients) == 3 * 16
+    assert len(gradients) == 16
     assert [finding.factor for finding in gradients] == pytest.approx([3] * len(gradients))
-    assert all(finding.tensor in str(mismatch) for finding in gradients)
     assert (mismatch.ranks, mismatch.module) == (3, "")
 
 

@@ -139,7 +139,7 @@ def two_groups_in_two_orders():
     [
         (
             lambda: train(after=log_on_one_rank),
-            r"different collectives.*\n  rank 0 is in all_reduce .*all_reduce\(value\)\n  rank 1 is",
+            r"different collectives.*\n  rank 0 is in all_reduce .*\(value\)\n  rank 1 is",
         ),
         pytest.param(more_batches_on_one_rank, r"rank 0 has left.*\n  rank 1 is in", marks=slow),
         pytest.param(two_groups_in_two_orders, r"waits for another.*\n.*barrier", marks=slow),

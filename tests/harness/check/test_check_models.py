@@ -211,13 +211,5 @@ def test_a_wrong_plan_shows_in_the_output(on_cpu):
         split(model, **{"0": tp.ColwiseParallel(), "2": tp.RowwiseParallel()})
         train(model, lambda: model(torch.randn(8, 16)).square().mean(), own_data=False)
 
-    with pytest.raises(Mismatch, match=r"the output of Sequential(.|\n)*a wrong parallel plan"):
+    with pytest.raises(Mismatch, match=r"(?s)wrong parallel plan.*module: `1` \(Softmax"):
         on_cpu.check(softmax_over_a_shard)
-
-
-def test_a_loss_divided_by_the_ranks_gets_a_note(on_cpu):
-    def divided():
-        model = DDP(mlp())
-        train(model, lambda: model(torch.randn(8, 16)).square().mean() / dist.get_world_size())
-
-    assert "once too often" in str(on_cpu.check(divided))

@@ -54,7 +54,7 @@ def test_a_sound_pipeline_of_sharded_stages_passes(on_cpu):
     ("fault", "kind", "words"),
     [
         ({"rounds": 2}, "gradient", "those of earlier steps too"),
-        ({"by_stage": True}, "clipped gradient", "norm of the whole gradient"),
+        ({"by_stage": True}, "clipped gradient", "not of the whole gradient"),
         ({"meddle": True}, "output", "for the stage's input"),
     ],
 )
@@ -95,7 +95,7 @@ def with_experts(averaged):
 
 def test_experts_pass_only_if_their_gradients_are_averaged_too(on_cpu):
     assert on_cpu.check(with_experts, True).wrappers == ["FSDP2", "experts"]
-    with pytest.raises(Mismatch, match=r"gradient of \S+experts\.up(.|\n)*summed, not averaged"):
+    with pytest.raises(Mismatch, match=r"(?s)gradient of \S+experts\..*summed, not averaged"):
         on_cpu.check(with_experts, False)
 
 

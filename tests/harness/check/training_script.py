@@ -25,6 +25,7 @@ from torch.nn.utils import clip_grad_norm_
 from torch.utils.checkpoint import checkpoint
 
 VOCAB, WIDTH = 48, 64
+ENGINE = torch.autograd.Variable._execution_engine
 
 
 @dataclass
@@ -248,7 +249,10 @@ class Run:
                 self.model.set_requires_gradient_sync(not waits)
                 waits = False
             with self.model.no_sync() if waits else contextlib.nullcontext():
-                self.scaler.scale(self.loss(*self.batch()) / count).backward()
+                loss = self.loss(*self.batch())
+                if self.words & {"five-percent", "overwritten"}:
+                    loss.register_hook(lambda _: ENGINE.queue_callback(self.plant))
+                self.scaler.scale(loss / count).backward()
         if "by-hand" in self.words:
             for parameter in self.model.parameters():
                 dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
@@ -271,19 +275,19 @@ class Run:
             torch._foreach_mul_([p.grad for p in parameters], 0.25 / norm)
 
     def plant(self):
+        """At the end of backward, where a library's fault would be."""
         if "five-percent" in self.words:
             self.inner.blocks[1].norm.weight.grad.mul_(1.05)
         if "overwritten" in self.words:
             self.inner.blocks[1].up.weight.detach().mul_(0.99)
-        if "zero-late" in self.words:
-            self.optimizer.zero_grad()
 
     def step(self):
         if "closure" in self.words:
             self.optimizer.step(self.backward)
         else:
             self.backward()
-            self.plant()
+            if "zero-late" in self.words:
+                self.optimizer.zero_grad()
             self.clip()
             self.scaler.step(self.optimizer)
             self.scaler.update()

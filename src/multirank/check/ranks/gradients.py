@@ -178,6 +178,13 @@ class StepCheck:
         found = {
             name: value - left[name] if name in left else value for name, value in found.items()
         }
+        for name, gain in self.replay.hook_gains.items():
+            is_new = name in found and name not in self.replay.unhooked
+            if is_new and math.isclose(gain * self._peers.count, 1, rel_tol=0.01):
+                ratio = self._peers.gather(compare.scale(found[name], self.expected[name]))[0]
+                if math.isclose(ratio * gain, 1, rel_tol=0.1):
+                    self.replay.unhooked.add(name)
+                    self.expected[name] = self.expected[name] / gain
         factor = self._multiple(found)
         expected = {
             name: self.expected[name] * factor if factor != 1 else self.expected[name]

@@ -48,6 +48,9 @@ _SETATTR = nn.Module.__setattr__
 
 
 class Hooks:
+    _judge: Watcher | Witness | None
+    """None once no more steps are compared in full."""
+
     def __init__(
         self,
         orders: Orders,
@@ -72,12 +75,11 @@ class Hooks:
         self._unset, self._samples = Unset(), Samples(write)
         self._steps = Steps(recorder, write, save)
         self._snapshots = Snapshots(orders, folder, recorder, meetings, write)
-        self._judge: Watcher | Witness | None = (
+        self._judge = (
             Witness(recorder, orders.steps, handover, stop)
             if orders.is_witness
             else Watcher(recorder, orders.steps, meetings, self._unset, handover, stop_comparing)
         )
-        """None once no more steps are compared in full."""
         self._is_witness = orders.is_witness
         self._gate = Gate(self._before_forward, stop, self._on_busy, log.muted)
         self._open_steps = 0

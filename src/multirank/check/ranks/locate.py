@@ -78,6 +78,6 @@ def traits(model: nn.Module, held: list[Held], is_compiled: bool) -> dict[str, s
         words = [layouts.plain_class(module).__name__]
         words += ["compiled"] * (id(module) in compiled or (is_compiled and not wrapped))
         words += ["in float8"] * any(map(torchao.is_float8, parts))
-        words += ["split by TP"] * any(id(part) in split for part in parts)
+        words += ["split across ranks"] * any(id(part) in split for part in parts)
         found[name] = ", ".join(words + [f"sharded by {wrapper}" for wrapper in sharded])
     return found

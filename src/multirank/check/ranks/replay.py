@@ -71,9 +71,12 @@ class Replay:
         """Those that the reference computed in."""
         self._terms: list[Term] = []
         """Of losses inside the model, which a compiled run hides."""
-        self.hook_gain = 1.0
-        """What hooks on parameters multiply every gradient by, if that is all that they do."""
+        self.hook_gains: dict[str, float] = {}
+        """What the hooks on a parameter multiply its gradient by, if that is all that they do."""
+        self.unhooked: set[str] = set()
+        """Those whose hooks only make up for how the ranks share them. One process has none."""
         self.has_hooks = False
+        self._trained: set[str] = set()
         self.rewritten: set[str] = set()
         """Parameters that the model itself changes as it runs."""
         self.outputs: Tensors = {}
@@ -113,10 +116,20 @@ class Replay:
         for name, piece in self._recorded.direct:
             gradients[name] = gradients.get(name, 0) + reference.widened(piece.whole) * share
         gradients = self._peers.add_all(gradients)
-        self._hook_whole(gradients)
-        if not nudge and self._peers.any(bool(unhooked)):
-            self.hook_gain = _common_factor(gradients, self._peers.add_all(unhooked))
-        return outputs, gradients
+        unhooked = self._peers.add_all(unhooked) if self._peers.any(bool(unhooked)) else {}
+        self._hook_whole(gradients, unhooked)
+        for name in unhooked.keys() & gradients.keys() if not nudge else ():
+            factor = compare.scale(gradients[name], unhooked[name])
+            if factor and compare.distance(gradients[name], unhooked[name] * factor) < 0.01:
+                self.hook_gains[name] = factor
+        self._trained = set(gradients)
+        return outputs, gradients | {name: unhooked[name] for name in self.unhooked}
+
+    @property
+    def hook_gain(self) -> float:
+        """What hooks multiply every gradient by alike."""
+        gains = [1.0 if n in self.unhooked else self.hook_gains.get(n, 1.0) for n in self._trained]
+        return gains[0] if gains and max(gains) - min(gains) < 0.01 * abs(gains[0]) else 1.0
 
     def terms(self, scale: float) -> list[Term]:
         """Of this rank's loss, without what a scaler or a pipeline's schedule does to them."""
@@ -142,14 +155,15 @@ class Replay:
             for hook in late:
                 parameters[one.name].register_post_accumulate_grad_hook(hook)
 
-    def _hook_whole(self, gradients: Tensors) -> None:
+    def _hook_whole(self, gradients: Tensors, unhooked: Tensors) -> None:
         """FSDP2 calls a hook after accumulation on the reduced gradient."""
         held = {one.name: one for forward in self._recorded.passes for one in forward.held}
         for name, one in held.items():
             is_sharded = layouts.is_dtensor(one.parameter) and name in gradients
             for hook in _own_hooks(one.parameter)[1] if is_sharded else ():
                 self.has_hooks, whole = True, torch.zeros_like(gradients[name])
-                whole.grad = gradients[name]
+                unhooked.setdefault(name, gradients[name])
+                whole.grad = gradients[name].clone()
                 hook(whole)
                 gradients[name] = whole.grad
 
@@ -185,13 +199,6 @@ def _own_hooks(parameter: torch.Tensor) -> list[list[Any]]:
     """Those on its gradient, and those after accumulation."""
     kinds = parameter._backward_hooks, parameter._post_accumulate_grad_hooks
     return [[h for h in (kind or {}).values() if not layouts.is_wrappers_hook(h)] for kind in kinds]
-
-
-def _common_factor(hooked: Tensors, unhooked: Tensors) -> float:
-    pairs = [(hooked[name], value) for name, value in unhooked.items() if name in hooked]
-    factor = compare.scale(*pairs[0]) if len(pairs) == len(hooked) > 0 else 0.0
-    is_common = factor and all(compare.distance(one, other * factor) < 0.01 for one, other in pairs)
-    return factor if is_common else 1.0
 
 
 def _sent_back(number: int, place: int) -> str:

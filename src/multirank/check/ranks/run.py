@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -43,6 +44,8 @@ def watched(
         (draft := folder.of(rank, "draft")).write_bytes(pickle.dumps(seen))
         draft.replace(folder.of(rank, "seen"))
 
+    if orders.is_witness:  # such as FSDP's, that one rank has nothing to shard
+        warnings.simplefilter("ignore")
     append = functools.partial(channel.append, folder.of(rank, "journal"))
     needs.before_the_run(orders.stands_in_for_cuda)
     needs.after_joining()

@@ -69,6 +69,7 @@ def of_passes(
         plain = _outputs(forward, {})
         size = _change(forward, plain, {name: values[name] for name in own})
         if not peers.any(size > _NO_CHANGE):
+            yield Gap(step, "model", forward.name, 0, allowed=0)
             continue
         apart.sort(key=lambda name: name.endswith("training") and not _has_a_mode(forward, name))
         tried = {n: {n: values[n]} if n in own else {} for n in apart[:_MOST_TRIED]}

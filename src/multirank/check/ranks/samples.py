@@ -53,7 +53,7 @@ class Samples:
 
         def noting_the_batch(iterator: Any) -> Any:
             batch, epoch = next_batch(iterator), iterator._epoch_under_check
-            indices = epoch.indices.popleft() if epoch.indices else None
+            indices: Any = epoch.indices.popleft() if epoch.indices else None
             indices = indices.tolist() if hasattr(indices, "tolist") else indices
             indices = indices if isinstance(indices, list | tuple | range) else [indices]
             is_known = all(hasattr(index, "__index__") for index in indices)

@@ -94,7 +94,7 @@ def load_script(script: Script) -> Callable[[], None]:
     run: Callable[[], object]
     if script.is_module:
         package = importlib.util.find_spec(script.path.partition(".")[0])
-        folders = package and (package.submodule_search_locations or [package.origin])
+        folders = package and (package.submodule_search_locations or [package.origin or ""])
         places.PACKAGES.extend(filter(None, folders or ()))
         run = functools.partial(runpy.run_module, script.path, None, "__main__", alter_sys=True)
     else:

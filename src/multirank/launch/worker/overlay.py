@@ -119,7 +119,7 @@ class _View:
     def overlay(self, lower: Path, upper: Path, target: Path, work: Path) -> None:
         with contextlib.ExitStack() as stack:
             # By descriptor, as a comma or a colon in a name would end the option.
-            folders = {"lower": lower, "upper": upper, "work": tempfile.mkdtemp(dir=work)}
+            folders = {"lower": lower, "upper": upper, "work": Path(tempfile.mkdtemp(dir=work))}
             opened = {name: os.open(folder, os.O_PATH) for name, folder in folders.items()}
             for descriptor in opened.values():
                 stack.callback(os.close, descriptor)

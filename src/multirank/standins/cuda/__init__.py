@@ -1,7 +1,7 @@
 """Runs a script that was written for GPUs on CPU ranks.
 
 The script and its libraries see a GPU for each rank (`machine`), and what they put on one lands on
-the CPU (`devices`). `kernels` has what the CPU then lacks, and `attention` stands in for flash-attn.
+the CPU (`devices`). `kernels` has what the CPU then lacks, and `attention` is for flash-attn.
 """
 
 from __future__ import annotations

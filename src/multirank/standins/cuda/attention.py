@@ -11,11 +11,11 @@ import types
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from multirank.standins import active
 
-Tensor = torch.Tensor
 _MODULES = ("flash_attn", "flash_attn.flash_attn_interface")
 
 
@@ -35,8 +35,8 @@ def flash_attn_func(
         raise NotImplementedError(f"flash-attn's {asked[0]} needs a GPU")
     if not torch.compiler.is_compiling():
         active.note("flash attention")
-    own, others_ = torch.arange(q.size(1)) + k.size(1) - q.size(1), torch.arange(k.size(1))
-    ahead = others_[None] - own[:, None]
+    own, theirs = torch.arange(q.size(1)) + k.size(1) - q.size(1), torch.arange(k.size(1))
+    ahead = theirs[None] - own[:, None]
     before, after = window_size[0], 0 if causal else window_size[1]
     allowed = ((ahead >= -before) | (before < 0)) & ((ahead <= after) | (after < 0))
     k, v = (each.repeat_interleave(q.size(2) // each.size(2), 2) for each in (k, v))

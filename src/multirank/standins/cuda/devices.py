@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -61,9 +62,8 @@ def to_the_cpu(on_use: Callable[[], None]) -> None:
         setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
     torch.serialization.register_package(19, lambda _: None, _restored)
     with contextlib.suppress(ImportError):
-        import safetensors.torch
-
-        safetensors.safe_open = safetensors.torch.safe_open = _opening(safetensors.safe_open)
+        for home in map(importlib.import_module, ("safetensors.torch", "safetensors")):
+            vars(home)["safe_open"] = _opening(home.safe_open)
 
     def over_gloo(backend: Any) -> Any:
         if "nccl" not in str(backend).lower():
@@ -85,7 +85,7 @@ def _nothing(_: Any) -> None:
     return None
 
 
-def _with(real: Callable[..., Any], changes: dict[str, Callable[[Any], Any]]) -> Any:
+def _with(real: Callable[..., Any], changes: Mapping[str, Callable[[Any], Any]]) -> Any:
     signature = inspect.signature(real)
 
     @functools.wraps(real)

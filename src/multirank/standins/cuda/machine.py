@@ -71,7 +71,9 @@ def show_gpus() -> None:
         "memory_stats": defaultdict(int),
         "memory_summary": "",
     }
-    answers = {name: functools.partial(_constant, value) for name, value in values.items()}
+    answers: dict[str, Callable[..., Any]] = {
+        name: functools.partial(_constant, value) for name, value in values.items()
+    }
     # The CPU's generator draws what the GPU's would, so it is the one to save and to seed.
     answers |= {
         "get_rng_state": lambda *_, **__: torch.get_rng_state(),
@@ -95,14 +97,16 @@ def show_gpus() -> None:
         _show(torch, name, functools.partial(_of_the_cpu, getattr(torch, name.replace("gpu_", ""))))
     torch.cuda.Stream, torch.cuda.Event = _Stream, _Event
     for kind in (torch.cuda.device, torch.cuda.device_of):
-        kind.__init__ = lambda self, device: vars(self).update(idx=-1, prev_idx=-1)
-    sys.modules["torch._utils"]._get_available_device_type = _for_scripts(
-        torch._utils._get_available_device_type, lambda: "cuda"
-    )
+        kind.__init__ = _on_no_gpu
+    _show(torch._utils, "_get_available_device_type", lambda: "cuda")
     is_cuda = torch._C.TensorBase.is_cuda.__get__
     torch.Tensor.is_cuda = property(
         _for_scripts(is_cuda, lambda tensor: not tensor.is_meta, own=True)
     )
+
+
+def _on_no_gpu(selection: Any, device: Any) -> None:
+    selection.idx = selection.prev_idx = -1
 
 
 def _constant(value: Any, *_: Any, **__: Any) -> Any:

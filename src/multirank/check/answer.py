@@ -143,7 +143,8 @@ class Check:
     ) -> _Run:
         __tracebackhide__ = True
         choices, is_on_cpu = self.choices, placement.usual(self.options).device == "cpu"
-        orders.stands_in_for_cuda = is_on_cpu and bool(task.script) and not choices.plain_cpu
+        stands_in = is_on_cpu and bool(task.script) and not choices.plain_cpu
+        orders.gpus_to_show = stands_in * (orders.gpus_to_show or nproc)
         seconds = 0 if orders.resume == "again" else choices.watch
         follower = Follower(orders, nproc, seconds, self._handover, self.report)
         if scratch and saved:
@@ -156,7 +157,7 @@ class Check:
             launched.outcome.error,
             launched.where,
             is_confined=bool(scratch and files.is_confined(scratch)),
-            stood_in=orders.stands_in_for_cuda,
+            stood_in=stands_in,
         )
         return _Run(follower, launched, error)
 
@@ -195,6 +196,9 @@ class Check:
         self.report(f"running it on {nproc} rank{'s' * (nproc > 1)}, to compare")
         orders = Orders(min(self.choices.steps, own.steps), is_witness=True)
         witness = self._launch(orders, nproc, self._scratch(stack), self.task)
+        if orders.gpus_to_show and not any(rank.weighed for rank in witness.follower.seen):
+            orders.gpus_to_show = len(seen)  # for a script that insists on a machine with several
+            witness = self._launch(orders, nproc, self._scratch(stack), self.task)
         alone = max(witness.follower.seen, key=lambda s: any(any(w.terms) for w in s.weighed))
         if alone.weighed and not (edited and nproc > 1):
             verdict = scale.judge(steps, alone.weighed) if copies > 1 else scale.Verdict()

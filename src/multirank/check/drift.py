@@ -175,9 +175,12 @@ def _overlap(one: list[Loaded], other: list[Loaded], first: int, second: int) ->
 
 def _repeated(epochs: dict[tuple[str, int], list[Loaded]]) -> Iterator[Gap]:
     for (dataset, number), batches in epochs.items():
-        before, now = _order(epochs.get((dataset, number - 1), [])), _order(batches)
-        count = min(len(before), len(now))
-        if batches[0].shuffles and count >= 8 and before[:count] == now[:count]:
+        earlier = [epochs.get((dataset, number - back), []) for back in (1, 2)]
+        # One that was cut short may be a warm-up, after which the script starts anew.
+        is_whole = bool(earlier[0]) and earlier[0][-1].is_near_the_end
+        orders = [_order(each) for each in (batches, *earlier[: 2 - is_whole])]
+        count = min(map(len, orders))
+        if batches[0].shuffles and count >= 8 and len({tuple(o[:count]) for o in orders}) == 1:
             yield _found(
                 0,
                 "same-order",

@@ -157,7 +157,7 @@ def _module(one: Found, seen: Sequence[Seen]) -> str:
     rank, first = one.gaps[0]
     if first.kind == "output":
         return next((run.first_wrong for run in seen if run.first_wrong), "")
-    if one.name in ("loss-scale", "zero-grad"):
+    if one.name in ("loss-scale", "zero-grad", "clipping"):
         return ""
     names = [gap.name for r, gap in one.gaps if (r, gap.kind) == (rank, first.kind)]
     module = names[-1 if first.kind.startswith("gradient") else 0].rpartition(".")[0]
@@ -177,7 +177,7 @@ def _sentence(gap: Gap, rank: int, allowed: float) -> str:
     if gap.kind == "reduction":
         return f"the gradient of {name} lost digits as the ranks were added up{gap.detail}."
     if gap.factor is not None and math.isclose(gap.size, abs(gap.factor - 1), rel_tol=0.1):
-        return f"the {kind} of {name} on rank {rank} is {gap.factor:.2f} times that of one process."
+        return f"the {kind} of {name} on rank {rank} is {gap.factor:.3g} times that of one process."
     limit = f" Rounding explains {_percent(allowed)}." if allowed else ""
     return (
         f"the {kind} of {name} on rank {rank} differs from that of one process by "

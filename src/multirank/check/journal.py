@@ -14,7 +14,8 @@ from multirank.launch.protocol import CallFolder, Message
 class Orders(Message):
     steps: int
     """To be compared in full."""
-    stands_in_for_cuda: bool = False
+    gpus_to_show: int = 0
+    """Where CPU ranks stand in for them."""
     is_witness: bool = False
     resume: str = ""
     """`from` for the run that saves and goes on, and `again` for the one that is resumed."""
@@ -80,6 +81,7 @@ class Loaded(Message):
     """The same on ranks whose datasets give the same samples."""
     epoch: int
     samples: list[int]
+    is_near_the_end: bool
     shuffles: bool
     may_repeat: bool
     share_used: float

@@ -54,12 +54,3 @@ def _norm_in_fp32(kernel: Any, *args: Any) -> Any:
     wide = (value.float() if isinstance(value, torch.Tensor) else value for value in args)
     results = kernel(*wide)
     return tuple(None if result is None else result.to(weight.dtype) for result in results)
-
-
-@functools.cache
-def attention_on_dtensors() -> None:
-    """The CPU's fused attention has no rule for a DTensor, and the plain one needs none."""
-    if dispatch.has_cpu_kernels():
-        allow = torch._C._set_sdp_use_flash
-        allow(False)
-        torch._C._set_sdp_use_flash = lambda _: allow(False)

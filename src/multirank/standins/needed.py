@@ -9,6 +9,7 @@ from multirank.standins import (
     accelerator,
     active,
     arithmetic,
+    attention,
     builds,
     float8,
     gloo,
@@ -16,12 +17,6 @@ from multirank.standins import (
     ring,
     streams,
 )
-
-
-def _cuda() -> None:
-    from multirank.standins import cuda  # which names much that torch 2.1 has not
-
-    cuda.stand_in()
 
 
 # By the words of a recipe, or by what no recipe says.
@@ -32,7 +27,6 @@ _FOR: dict[str, tuple[Callable[[], object], ...]] = {
         arithmetic.summing_in_fp32,
     ),
     "a script as it is": (accelerator.use_cpu_ranks,),
-    "a script for CUDA": (_cuda,),
     "a script's own collectives": (gloo.for_averages, inductor.cache_for_each_rank),
     "any test": (builds.quickly, inductor.cache_for_each_rank, arithmetic.summing_in_fp32),
     "compiling without numbers": (builds.quickly,),
@@ -41,7 +35,7 @@ _FOR: dict[str, tuple[Callable[[], object], ...]] = {
     "fsdp2": (gloo.for_data_parallel, streams.for_fsdp2),
     "offload": (streams.for_offload,),
     "tp": (gloo.for_partial_averages,),
-    "a script's tp": (gloo.for_partial_averages, arithmetic.attention_on_dtensors),
+    "a script's tp": (gloo.for_partial_averages, attention.on_dtensors),
     "pipeline": (gloo.for_pipelines,),
     "pipeline without batched messages": (gloo.for_greetings,),
     "context": (ring.for_cpu,),
@@ -61,6 +55,12 @@ _FOR_RECIPES: dict[str, Callable[[], object]] = {
 def by(what: str) -> None:
     for apply in _FOR[what]:
         apply()
+
+
+def for_cuda(gpus: int) -> None:
+    from multirank.standins import cuda  # which names much that torch 2.1 has not
+
+    cuda.stand_in(gpus)
 
 
 def by_recipe(job: Recipe) -> None:

@@ -77,7 +77,8 @@ def main(rank, ranks, port=None):
 
 def resume(model, optimizer, schedule, scaler):
     weights, state = state_dict.get_state_dict(model, optimizer)
-    load(both := {"weights": weights, "state": state}, checkpoint_id="last")
+    both = {"weights": weights} | ({} if "forgets-optimizer" in WORDS else {"state": state})
+    load(both, checkpoint_id="last")
     state_dict.set_model_state_dict(model, both["weights"])
     if "forgets-optimizer" not in WORDS:
         state_dict.set_optimizer_state_dict(model, optimizer, both["state"])

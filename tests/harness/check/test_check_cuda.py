@@ -98,7 +98,7 @@ def test_a_script_that_does_not_save_or_load_is_told_which(on_cpu, word, told):
     [
         ("SCRIPT -m x", None, ["-m", "x"]),
         ("A=1 python3 -u SCRIPT", None, []),
-        ("A=1 torchrun --standalone --nproc_per_node=4 \\\n SCRIPT --nproc 1", 4, ["--nproc", "1"]),
+        ("A=1 torchrun --standalone --nproc_per_node=4 \\\n SCRIPT --steps 1", 4, ["--steps", "1"]),
         ("python -m torch.distributed.run --nproc-per-node gpu SCRIPT", None, []),
         ("python -m torch.distributed.launch SCRIPT", None, ["--local-rank=${local_rank}"]),
     ],

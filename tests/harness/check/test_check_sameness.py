@@ -100,6 +100,7 @@ def epochs(how):
         sampler = data.DistributedSampler(dataset, seed=rank * ("seeded by rank" in how))
     loader = data.DataLoader(dataset, 4, sampler=sampler, num_workers="workers" in how)
     for epoch in range(2):
+        next(iter(loader))
         if sampler and "no epoch" not in how:
             sampler.set_epoch(epoch)
         for inputs, targets in loader:

@@ -14,9 +14,12 @@ from multirank.oracle.layouts import fsdp1
 from multirank.standins import active, needed
 
 
-def before_the_run(stands_in_for_cuda: bool = False) -> None:
+def before_the_run(gpus_to_show: int = 0) -> None:
     needed.by("any script")
-    needed.by("a script for CUDA" if stands_in_for_cuda else "a script as it is")
+    if gpus_to_show:
+        needed.for_cuda(gpus_to_show)
+    else:
+        needed.by("a script as it is")
 
 
 def after_joining() -> None:

@@ -47,7 +47,7 @@ def watched(
     if orders.is_witness:  # such as FSDP's, that one rank has nothing to shard
         warnings.simplefilter("ignore")
     append = functools.partial(channel.append, folder.of(rank, "journal"))
-    needs.before_the_run(orders.stands_in_for_cuda)
+    needs.before_the_run(orders.gpus_to_show)
     needs.after_joining()
     starts.as_under_torchrun(folder, end)
     hooks.Hooks(orders, folder, seen, write, save, end).install()

@@ -29,6 +29,7 @@ class _Epoch:
     """Workers are given theirs ahead of time."""
     number: int | None = None
     dataset: str = ""
+    batches: int = 0
 
 
 class Samples:
@@ -69,8 +70,8 @@ class Samples:
         if rows is None:  # a teacher's comes before the student's, and an evaluation's does not
             self._waiting = waiting[-1:]
             return
-        # Of another loader, it is what an evaluation has left.
-        waiting = [each for each in waiting if each[0].loader is waiting[-1][0].loader]
+        # Of another iterator, it is what an evaluation has left, or a look at one batch.
+        waiting = [each for each in waiting if each[0] is waiting[-1][0]]
         self._used += rows
         self._loaded += sum(len(indices) for _, indices, _ in waiting)
         for epoch, indices, line in waiting:
@@ -85,9 +86,14 @@ class Samples:
             )
             repeats = any(getattr(each, "replacement", False) for each in samplers)
             repeats |= any(isinstance(s, RandomSampler) and bool(s._num_samples) for s in samplers)
+            epoch.batches += 1
+            is_last = all(hasattr(each, "__len__") for each in samplers)
+            is_last = is_last and epoch.batches + 2 > len(epoch.loader)
             share, self.trained = self._used / max(self._loaded, 1), indices
             self._write(
-                Loaded(epoch.dataset, epoch.number, indices, shuffles, repeats, share, line)
+                Loaded(
+                    epoch.dataset, epoch.number, indices, is_last, shuffles, repeats, share, line
+                )
             )
 
     def _fingerprint(self, dataset: Any) -> str:

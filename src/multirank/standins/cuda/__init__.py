@@ -15,8 +15,8 @@ NAME = "CUDA"
 
 
 @functools.cache
-def stand_in() -> None:
+def stand_in(gpus: int) -> None:
     devices.to_the_cpu(functools.partial(active.note, NAME))
-    machine.show_gpus()
+    machine.show_gpus(gpus)
     kernels.add()
     attention.offer()

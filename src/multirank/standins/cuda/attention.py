@@ -11,6 +11,7 @@ import types
 from typing import Any
 
 import torch
+import torch.nn.attention
 from torch import Tensor
 from torch.nn import functional
 
@@ -115,5 +116,6 @@ class _Finder:
 
 def offer() -> None:
     sys.meta_path.insert(0, _Finder())
+    torch.nn.attention.activate_flash_attention_impl = lambda *_, **__: None
     with contextlib.suppress(ImportError):
         vars(importlib.import_module("torch.nn.attention.varlen"))["varlen_attn"] = _varlen_attn

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._dynamo.variables import ConstantVariable, TensorVariable
 
 from multirank.standins import streams
 
@@ -48,8 +49,8 @@ class _Stream(streams.Stream, contextlib.nullcontext[None]):
     cuda_stream = 0
 
 
-def show_gpus() -> None:
-    count, own = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["LOCAL_RANK"])
+def show_gpus(count: int) -> None:
+    own = int(os.environ["LOCAL_RANK"])
     properties = types.SimpleNamespace(
         name="NVIDIA H100 (a stand-in)", major=9, minor=0, total_memory=_MEMORY, uuid="stand-in"
     )
@@ -102,6 +103,9 @@ def show_gpus() -> None:
     is_cuda = torch._C.TensorBase.is_cuda.__get__
     torch.Tensor.is_cuda = property(
         _for_scripts(is_cuda, lambda tensor: not tensor.is_meta, own=True)
+    )
+    TensorVariable.method_attr_is_cuda = lambda tensor, tracer: ConstantVariable.create(
+        "-packages/" not in tracer.f_code.co_filename
     )
 
 

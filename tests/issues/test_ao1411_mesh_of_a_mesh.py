@@ -23,7 +23,7 @@ BUG = Bug(
     upstream=("closed", "2026-12-26"),
     when="torch>=2.6,<2.7",
     match="Cannot create a submesh from a submesh",
-    in_logs={"where": "float8"},
+    in_logs={"where": "^torchao/float8/"},
     seen_on="cpu",
 )
 EARLIER = bugs.SCALE_OVER_REPLICAS

@@ -24,7 +24,7 @@ BUG = Bug(
     upstream=("open", "2026-12-26"),
     when="torch>=2.9",
     match="access the data pointer on an invalid python storage",
-    in_logs={"where": "safetensors", "sure": False},
+    in_logs={"where": "^safetensors/", "sure": False},
     seen_on="cpu",
 )
 

@@ -20,7 +20,10 @@ BUG = Bug(
     upstream=("fixed", "2026-12-26", "a pull request"),
     when="peft>=0.15,<0.18",
     match=r"KeyError: .(\w+\.)*modules_to_save\.default\.weight",
-    in_logs={"where": "peft"},
+    in_logs={
+        "match": r"KeyError: .([\w.]+\.)?(modules_to_save|trainable_tokens_delta)\.\w",
+        "where": "^peft/utils/(save_and_load|other)",
+    },
     seen_on="cpu",
 )
 

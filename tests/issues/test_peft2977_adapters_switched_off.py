@@ -26,7 +26,7 @@ BUG = Bug(
     upstream=("fixed", "2026-12-26"),
     when="peft>=0.11,<0.19",
     match="you can only change requires_grad flags of leaf variables",
-    in_logs={"where": "peft"},
+    in_logs={"where": "^(enable_adapters|set_adapter)$"},
     seen_on="cpu",
 )
 

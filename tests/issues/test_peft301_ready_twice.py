@@ -20,7 +20,10 @@ BUG = Bug(
     upstream=("closed", "2026-12-26"),
     when="transformers>=4.46",
     match="Expected to mark a variable ready only once",
-    in_logs={"sure": False},
+    in_logs=[
+        {"sure": False},
+        {"match": r"lora_[AB]\S* has been marked as ready twice", "where": "utils/checkpoint"},
+    ],
     seen_on="cpu",
 )
 

@@ -23,6 +23,7 @@ BUG = Bug(
     upstream=("open", "2026-12-26"),
     when="torch>=2.1,<2.3",
     match="'ParametrizedLinear' object has no attribute 'requires_grad'",
+    in_logs={"match": r"'Parametrized\w+' object has no attribute 'requires_grad'"},
     seen_on="cpu",
 )
 

@@ -27,7 +27,13 @@ BUG = Bug(
     upstream=("closed", "2026-12-26"),
     when="torch>=2.3,<2.13",
     match="CheckpointError: .* Recomputed values .* have different metadata",
-    in_logs={"sure": False},
+    # The same shape in another dtype, unless the message was cut before it says.
+    in_logs={
+        "match": r"Recomputed values .*? have different metadata(?!.*recomputed metadata)"
+        r"|saved metadata: \{'shape': ([^)]*\)), 'dtype': (\S+)[^}]*\} "
+        r"recomputed metadata: \{'shape': \1, 'dtype': (?!\2)",
+        "sure": False,
+    },
     seen_on="cpu",
 )
 

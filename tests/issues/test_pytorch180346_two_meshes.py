@@ -23,7 +23,7 @@ BUG = Bug(
     upstream=("feature request", "2026-12-26"),
     when="torch>=2.5",
     match="(?i)must have the same mesh|cross-mesh operation",
-    in_logs={"where": "clip_grad"},
+    in_logs={"where": "^torch/nn/utils/clip_grad"},
     seen_on="cpu",
 )
 

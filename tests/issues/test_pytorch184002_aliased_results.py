@@ -23,6 +23,7 @@ BUG = Bug(
     when="torch>=2.9",
     match=r"as_strided not supported with DTensor|aten\.as_strided\.default does not have a "
     r"sharding",
+    in_logs={"where": "^torch/_functorch/"},
     seen_on="cpu",
 )
 

@@ -25,6 +25,10 @@ BUG = Bug(
     upstream=("closed", "2026-12-26"),
     when="torch>=2.5",
     match=r"(?i)expected (type: .*|grad_output types: .*|a )AsyncCollectiveTensor",
+    in_logs={
+        "match": r"(?i)expected (type: (<class ')?[\w.]*|grad_output types: [^\]]*|a )"
+        "AsyncCollectiveTensor"
+    },
     seen_on="cpu",
 )
 LOST = bugs.PENDING_INPUT.but(

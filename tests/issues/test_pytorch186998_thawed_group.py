@@ -23,7 +23,7 @@ BUG = Bug(
     upstream=("closed", "2026-12-26"),
     when="torch>=2.8,<2.14",
     match="attempting to assign a gradient with dtype 'c10::BFloat16'",
-    in_logs={"where": "_fsdp_collectives"},
+    in_logs={"where": "/_fsdp_collectives"},
     seen_on="cpu",
 )
 

@@ -21,7 +21,13 @@ REPORT = Bug(
     provided="with a transformers model whose key-value cache is on",
     upstream=("closed", "2026-12-26"),
     match="CheckpointError: .* Recomputed values .* have different metadata",
-    in_logs={"sure": False},
+    # The same batch with another length, unless the message was cut before it says.
+    in_logs={
+        "match": r"Recomputed values .*? have different metadata(?!.*recomputed metadata)"
+        r"|saved metadata: \{'shape': torch\.Size\(\[(\d+, )(\d+, \d[^)]*\))[^}]*\} "
+        r"recomputed metadata: \{'shape': torch\.Size\(\[\1(?!\2)",
+        "sure": False,
+    },
     seen_on="cpu",
 )
 BUG = [REPORT.but(when="transformers>=4.36,<4.43"), REPORT.but(when="transformers>=4.45,<5.14")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,23 @@ class Trigger:
     needs: list[list[str]]
     """Every one of these, each a choice of words."""
     provided: str
+    models: list[str] = dataclasses.field(default_factory=list)
+    """If only some of transformers' architectures have it. `provided` then names them in prose."""
+
+    def is_of(self, models: Collection[str]) -> bool:
+        """Whether it is these architectures' own."""
+        return not set(models).isdisjoint([*self.models, *["llama"] * (["llama"] in self.needs)])
+
+    def what_else(self, job: recipe.Recipe, models: Collection[str]) -> list[str] | None:
+        is_named = not set(models).isdisjoint(self.models)
+        words = job.words | {*["moe"] * is_named, *{"llama"}.intersection(models)}
+        lacking = [either[0] for either in self.needs if words.isdisjoint(either)]
+        more = [recipe.WORDS[word].otherwise for word in lacking]
+        if not all(more) or ("sp" in lacking and job.has("nosp")):
+            return None
+        if models and not is_named and (self.models or "llama" in lacking):
+            return None
+        return [*more, self.provided] if self.provided and not is_named else more
 
 
 @dataclass
@@ -83,29 +100,38 @@ class Entry:
         )
         return [way for way, at in places if at.inside or not at.certain]
 
-    def what_else(self, job: recipe.Recipe, on: Lookup | None = None) -> list[str] | None:
+    def what_else(
+        self, job: recipe.Recipe, on: Lookup | None = None, models: Collection[str] = ()
+    ) -> list[str] | None:
         """What more it takes for a job to meet the bug, on these versions or on any.
 
-        None if it cannot, as it lacks an ingredient that nobody leaves unsaid, or says `nosp`.
-        page/recipe.js has the same rule.
+        None if it cannot, as it lacks an ingredient that nobody leaves unsaid, or says `nosp`,
+        or has another model. page/recipe.js has this rule and the next.
         """
-        answers = []
-        for way in self.ways if on is None else self.triggers_on(on):
-            lacking = [either[0] for either in way.needs if job.words.isdisjoint(either)]
-            more = [recipe.WORDS[word].otherwise for word in lacking]
-            if all(more) and not ("sp" in lacking and job.has("nosp")):
-                answers.append([*more, way.provided] if way.provided else more)
-        return min(answers, key=len, default=None)
+        ways = self.ways if on is None else self.triggers_on(on)
+        answers = (way.what_else(job, models) for way in ways)
+        return min((more for more in answers if more is not None), key=len, default=None)
+
+    def has_its_ingredients(self, job: recipe.Recipe) -> bool:
+        return any(all(not job.words.isdisjoint(one) for one in way.needs) for way in self.ways)
+
+    def distance(self, job: recipe.Recipe, more: Sequence[str]) -> tuple[bool, int, bool, int]:
+        """A bug of just this job's ingredients is nearer than one that any job may meet."""
+        shared = max(
+            sum(60 // len(either) for either in way.needs if not job.words.isdisjoint(either))
+            for way in self.ways
+        )
+        return bool(more), -shared, bool(self.fixed_in), len(more)
 
 
 def _triggers(bugs: Sequence[Bug]) -> list[Trigger]:
-    whens: dict[tuple[recipe.Needs, str], list[str]] = {}
+    whens: dict[tuple[recipe.Needs, str, str], list[str]] = {}
     for bug in bugs:
         provided = bug.provided or _ON_DEVICE[bug.device]
-        whens.setdefault((recipe.needs(bug.needs), provided), []).append(bug.range)
+        whens.setdefault((recipe.needs(bug.needs), provided, bug.models), []).append(bug.range)
     return [
-        Trigger(when, list(map(list, needs)), provided)
-        for (needs, provided), described in sorted(whens.items())
+        Trigger(when, list(map(list, needs)), provided, models.split())
+        for (needs, provided, models), described in sorted(whens.items())
         for when in ranges.merged(filter(None, described)) or [""]
     ]
 

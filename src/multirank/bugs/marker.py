@@ -28,7 +28,7 @@ HELP = (
     "test fails with this signature on these versions, and any other outcome is a failure"
 )
 REPORTED = re.compile(r"(?P<repo>[A-Za-z0-9][\w.-]*/[\w.-]+)#(?P<number>[1-9][0-9]*)")
-_UNREPORTED = re.compile(r"unreported/[a-z0-9]+(-[a-z0-9]+)*")
+UNREPORTED = re.compile(r"unreported/[a-z0-9]+(-[a-z0-9]+)*")
 
 Device = Literal["cpu", "cuda"]
 State = Literal["open", "fixed", "by design", "feature request", "closed", "unreported", "unknown"]
@@ -143,7 +143,7 @@ class Bug:
         for given in _listed({} if self.in_logs is None else self.in_logs):
             keys = Literal["match", "where", "hints", "sure"]
             given = _checked("in_logs", given, dict[keys, Any])
-            signature.check_patterns("in_logs: ", given.get("match"), given.get("where"))
+            signature.check_patterns("in_logs: ", given.get("match"), given.get("where") or None)
             found.append(_checked("in_logs", own | given, Sign))
         return [sign for sign in found if sign.match]
 
@@ -159,7 +159,7 @@ class Bug:
     def check(self) -> None:
         """Raises ValueError, with the cause, for a malformed one."""
         is_text = isinstance(self.id, str)
-        if not (is_text and (REPORTED.fullmatch(self.id) or _UNREPORTED.fullmatch(self.id))):
+        if not (is_text and (REPORTED.fullmatch(self.id) or UNREPORTED.fullmatch(self.id))):
             raise ValueError(
                 f"the id {self.id!r} is neither 'owner/repo#N' nor 'unreported/short-name'"
             )

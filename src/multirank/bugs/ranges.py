@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable
@@ -33,6 +34,7 @@ class Position:
     """False for a prerelease of a bound's own release, which may fall either side of the change."""
 
 
+@functools.cache
 def parse(text: str) -> Requirement:
     """Reads one requirement of a `when`; raises ValueError with the cause."""
     try:

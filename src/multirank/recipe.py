@@ -26,6 +26,12 @@ class Word:
     """What else people write for it, without any separator."""
     marker: str = ""
     """Given for a word that selects tests, with -k or -m: what it means."""
+    about: str = ""
+    """What it means, where neither `marker` nor `otherwise` says."""
+
+    @property
+    def meaning(self) -> str:
+        return self.about or self.marker or self.otherwise
 
 
 # By kind, in the order in which a recipe is written.
@@ -75,28 +81,39 @@ KINDS: dict[str, dict[str, Word]] = {
             spellings="fp8 tensorwise",
             marker="torchao's float8 training",
         ),
-        "mxfp8": Word(implies="bf16", unless="fp32 mixed"),
-        "fp32": Word(spellings="float32"),
-        "mixed": Word(spellings="amp autocast mixedprecision"),
-        "bf16": Word(spellings="bfloat16"),
+        "mxfp8": Word(
+            implies="bf16", unless="fp32 mixed", about="float8 with a scale for each block of 32"
+        ),
+        "fp32": Word(spellings="float32", about="fp32 weights and arithmetic"),
+        "mixed": Word(
+            spellings="amp autocast mixedprecision", about="fp32 weights that compute in bf16"
+        ),
+        "bf16": Word(spellings="bfloat16", about="bf16 weights and arithmetic"),
         "gather": Word("with the float8 all-gather", "float8", spellings="allgather"),
         "precomputed": Word("with precomputed float8 scales", "gather", spellings="precompute"),
         "rowwise": Word("with a float8 scale for each row", "float8"),
     },
     "optimizer": {
-        "adamw": Word(spellings="adam"),
+        "adamw": Word(spellings="adam", about="torch's AdamW"),
         "foreach": Word("with the foreach optimizer", "adamw"),
         "fused": Word("with the fused optimizer", "adamw"),
-        "adamw8bit": Word(spellings="adam8bit 8bitadam 8bitadamw"),
-        "adamw4bit": Word(spellings="adam4bit 4bitadam 4bitadamw"),
-        "adamwfp8": Word(spellings="adamfp8"),
+        "adamw8bit": Word(spellings="adam8bit 8bitadam 8bitadamw", about="torchao's AdamW8bit"),
+        "adamw4bit": Word(spellings="adam4bit 4bitadam 4bitadamw", about="torchao's AdamW4bit"),
+        "adamwfp8": Word(spellings="adamfp8", about="torchao's AdamWFp8"),
         "muon": Word(marker="torch's Muon optimizer"),
-        "sr": Word(implies="bf16", spellings="stochasticrounding"),
-        "offload": Word(spellings="cpuoffload offloading cpuoffloading"),
+        "sr": Word(
+            implies="bf16",
+            spellings="stochasticrounding",
+            about="torchao's stochastic rounding to bf16",
+        ),
+        "offload": Word(
+            spellings="cpuoffload offloading cpuoffloading", about="FSDP's offload to the CPU"
+        ),
     },
     "compile": {
         "eager": Word(
             spellings="nocompile",
+            about="without torch.compile",
             marker="neither the model nor the optimizer is given to torch.compile by the test",
         ),
         "compile": Word(

@@ -19,6 +19,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 # From the suite's root. No other module names one of its files.
 REPORTS = "tests/issues"
+GRID, ARCHITECTURES = "tests/combinations", "tests/architectures"
 SKELETON = "tests/issues/skeleton.txt"
 REGISTRY = "fixtures/bugs.py"
 CATALOGUE = "fixtures/catalogue.json"

@@ -10,6 +10,20 @@ from multirank.results import file
 from multirank.results.record import BugResult, Record, Run, Setting
 
 COLD = ("--multirank-launch=cold", "--multirank-device=cpu")
+MODEL_NAMES = {
+    "Qwen/Qwen3-8B": "qwen3",
+    "Qwen/Qwen3-30B-A3B": "qwen3_moe",
+    "Qwen2.5-7B-Instruct": "qwen2",
+    "gemma-3": "gemma3",
+    "google/gemma-2b": "gemma",
+    "google/gemma-3n-E4B-it": "gemma3n",
+    "DeepSeek-V3": "deepseek_v3",
+    "DeepSeek-R1-Distill-Llama-8B": "llama",
+    "Llama 3": "llama",
+    "meta-llama/Llama-4-Scout-17B-16E": "llama4",
+    "mistralai/Mixtral-8x7B-v0.1": "mixtral",
+    "microsoft/phi-4": "phi3",
+}
 
 
 def my_rank():

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from multirank.bugs import entries
 from multirank.bugs.entries import Entry
-from multirank.catalogue import listing, versions
+from multirank.bugs.ranges import Lookup
+from multirank.catalogue import listing, standings, versions
 from multirank.catalogue.stored import StoredRuns
 from multirank.catalogue.versions import Versions
 from multirank.recipe import PARALLELISMS, Recipe
+
+_NEAREST = 5
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Query:
     on: Versions
     """Empty for every release."""
     to: Versions | None = None
+    models: Sequence[str] = ()
+    """The architectures of the job's model, if that was named."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,12 @@ class Found:
 
 
 class Answer:
-    def __init__(self, known: Sequence[Entry], question: Query) -> None:
-        self.question, self._known, self._runs = question, known, StoredRuns()
+    def __init__(self, known: Sequence[Entry], question: Query, runs: StoredRuns) -> None:
+        self.question, self._known, self._runs = question, known, runs
+        self._releases: list[standings.OnRelease] = []
+        if question.recipe and question.to is None:
+            every = list(entries.load().values())  # `known` may be only those that -k selects
+            self._releases = standings.of(question.recipe, question.models, every, runs.main())
         self.bugs = self._on(question.on)
         self.move: dict[str, list[Found]] = {}
         if question.to is not None:
@@ -49,6 +59,8 @@ class Answer:
         lists = {"bugs": self.bugs} | self.move
         return {
             "recipe": self.question.recipe and list(self.question.recipe.given),
+            "models": self.question.models,
+            "releases": [one.as_data() for one in self._releases],
             "on": self.question.on,
             "to": self.question.to,
             **{name: list(map(_as_data, found)) for name, found in lists.items()},
@@ -56,22 +68,39 @@ class Answer:
             "summary": self._summary(),
         }
 
-    def as_text(self) -> str:
-        blocks = []
+    def as_text(self, long: bool = False) -> str:
+        blocks = [standings.as_text(self._job(), self._releases)] if self._releases else []
         for heading, found in self._groups().items():
-            blocks += [f"{heading}:"] if heading and found else []
-            blocks += map(_as_text, found)
+            brief = [] if long else [one for one in found if one.what_else]
+            blocks += [listing.wrapped(f"{heading}:")] if heading and found else []
+            blocks += [_as_text(one) for one in found if one not in brief]
+            blocks += ["\n".join(map(_in_brief, brief, range(len(brief))))] if brief else []
+        if not long and any(one.what_else for one in self.bugs):
+            blocks.append("--long gives each with its link, its workaround and its range.")
         ending = [*map(listing.wrapped, self._notes()), listing.wrapped(self._summary())]
         return "\n\n".join([*blocks, "\n".join(ending)])
 
     def _on(self, given: Versions) -> list[Found]:
-        found, recipe = [], self.question.recipe
+        found, recipe, models = [], self.question.recipe, self.question.models
+        lookup = given.get if given else None
         for entry in self._known:
-            lookup = given.get if given else None
-            more = None if recipe is None else entry.what_else(recipe, lookup)
-            if (recipe is None or more is not None) and (not given or versions.have(given, entry)):
+            if self._applies(entry, lookup) and (not given or versions.have(given, entry)):
+                more = entry.what_else(recipe, lookup, models) if recipe else None
                 found.append(Found(entry, more, self._runs.show(entry, given) if given else None))
-        return sorted(found, key=lambda one: len(one.what_else or ()))
+        if recipe:
+            found.sort(key=lambda one: one.entry.distance(recipe, one.what_else or ()))
+        return found
+
+    def _applies(self, entry: Entry, on: Lookup | None) -> bool:
+        recipe, models = self.question.recipe, self.question.models
+        if recipe:
+            return entry.what_else(recipe, on, models) is not None
+        ways = entry.ways if on is None else entry.triggers_on(on)
+        return not models or any(way.is_of(models) for way in ways)
+
+    def _job(self) -> str:
+        recipe, models = self.question.recipe, self.question.models
+        return " with ".join([*([" ".join(recipe.given)] if recipe else []), *models[:1]])
 
     def _was_clear(self, found: Found) -> bool:
         return versions.have(self.question.on, found.entry) is not None
@@ -81,11 +110,12 @@ class Answer:
             return {f"The move {verb}": found for verb, found in self.move.items()}
         if self.question.recipe is None:
             return {"": self.bugs}
+        where = versions.in_words(self.question.on) or "some release"
         return {
-            "Every job with this recipe meets these bugs": [
+            f"On {where}, every job with this recipe meets these bugs": [
                 found for found in self.bugs if not found.what_else
             ],
-            "It meets these if it also does what `only` says": [
+            f"On {where}, these need something more. The nearest come first": [
                 found for found in self.bugs if found.what_else
             ],
         }
@@ -94,6 +124,10 @@ class Answer:
         recipe, on = self.question.recipe, self.question.on
         if recipe and recipe.words.isdisjoint(PARALLELISMS):
             yield "The recipe names no parallelism, so the bugs that need one are left out."
+        if self.question.models and recipe and recipe.has("tp"):
+            yield "With a model, tp stands for the plan that transformers has for it."
+        if self.question.models and not recipe:
+            yield "These are the model's own bugs. Add --recipe for those that any model meets."
         if on:
             yield from self._undecided(on)
         yield from dict.fromkeys(
@@ -103,10 +137,9 @@ class Answer:
             yield "Every stored run was on CPU, so bugs that need a GPU may be missing."
 
     def _undecided(self, on: Versions) -> Iterator[str]:
-        recipe, by_reason = self.question.recipe, dict[str, list[str]]()
+        by_reason: dict[str, list[str]] = {}
         for entry in self._known:
-            applies = recipe is None or entry.what_else(recipe) is not None
-            if applies and versions.have(on, entry) is None:
+            if self._applies(entry, None) and versions.have(on, entry) is None:
                 missing = " and ".join(versions.undecided_by(on, entry))
                 reason = f"no version of {missing} is given" if missing else "no range is proven"
                 by_reason.setdefault(reason, []).append(entry.id)
@@ -114,8 +147,8 @@ class Answer:
             yield f"Left out, as {reason}: {', '.join(ids)}."
 
     def _summary(self) -> str:
-        recipe, on, to = self.question.recipe, self.question.on, self.question.to
-        scope = f" for {' '.join(recipe.given)}" if recipe else ""
+        on, to = self.question.on, self.question.to
+        scope = self._job() and f" for {self._job()}"
         if to is not None:
             counts = ", ".join(f"{verb} {len(found)}" for verb, found in self.move.items())
             return f"From {versions.in_words(on)} to {versions.in_words(to)}{scope}: {counts}."
@@ -128,6 +161,11 @@ class Answer:
 
 def _as_data(found: Found) -> dict[str, object]:
     return listing.as_data(found.entry) | {"what_else": found.what_else, "seen": found.seen}
+
+
+def _in_brief(found: Found, place: int) -> str:
+    condition = f"only {', '.join(found.what_else or ())}"
+    return listing.in_brief(found.entry, condition, described=place < _NEAREST)
 
 
 def _as_text(found: Found) -> str:

@@ -36,6 +36,15 @@ def as_text(entry: Entry, details: Sequence[str] = ()) -> str:
     return "\n".join([f"{entry.id}  {link(entry)}", *(wrapped(line, "  ") for line in lines)])
 
 
+def in_brief(entry: Entry, condition: str, described: bool) -> str:
+    lines = [wrapped(f"{entry.id}: {condition}")]
+    if described:
+        lines.append(
+            wrapped(f"{entry.breaks} Workaround: {entry.workaround or 'none known'}", "    ")
+        )
+    return "\n".join(lines)
+
+
 def as_data(entry: Entry) -> dict[str, object]:
     data = dataclasses.asdict(entry)
     return {key: value for key, value in data.items() if key not in ("marked", "signs")}

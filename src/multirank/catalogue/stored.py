@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -12,7 +14,7 @@ from multirank.bugs.entries import Entry
 from multirank.bugs.verdicts import SHOWN
 from multirank.catalogue import versions
 from multirank.catalogue.versions import Versions
-from multirank.results import file
+from multirank.results import file, headings, jobs
 from multirank.results.record import Run
 
 
@@ -20,7 +22,7 @@ class StoredRuns:
     """A run stands for the minor releases that it had."""
 
     def __init__(self) -> None:
-        self._runs = [file.read(path) for path in suite.stored_runs()]
+        self._runs = [_read(path, path.stat().st_mtime_ns) for path in suite.stored_runs()]
         self._shown = [
             {bug.id for r in run.records.values() for bug in r.bugs if bug.verdict in SHOWN}
             for run in self._runs
@@ -51,6 +53,12 @@ class StoredRuns:
                 "best-covered releases."
             )
 
+    def main(self) -> list[Run]:
+        return headings.main_runs(self._runs)
+
+    def architectures(self) -> set[str]:
+        return {jobs.of(name).model for run in self._runs for name in run.records} - {""}
+
     def devices(self) -> set[str]:
         return {r.device for run in self._runs for r in run.records.values() if r.device}
 
@@ -62,6 +70,11 @@ class StoredRuns:
         tried = sorted(Version(text) for text in texts if text)
         span = f" The stored runs have some from {tried[0]} to {tried[-1]}." if tried else ""
         return f"{name} {version} was never run, so it may have other bugs than these.{span}"
+
+
+@functools.cache
+def _read(path: Path, changed: int) -> Run:
+    return file.read(path)
 
 
 def _is_of(run: Run, given: Mapping[str, str]) -> bool:

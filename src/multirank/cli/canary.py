@@ -100,7 +100,7 @@ def _publish(tonight: Run, folder: Path) -> None:
     for path in paths[:-_NIGHTS_KEPT]:
         path.unlink()
     runs = [file.read(path) for path in paths[-_NIGHTS_KEPT:]]
-    (folder / "matrix.html").write_text(page.render(runs, folder), encoding="utf-8")
+    (folder / "matrix.html").write_text(page.render(runs), encoding="utf-8")
 
 
 def _bisections(

@@ -42,9 +42,10 @@ def main(arguments: argparse.Namespace) -> int:
         _refuse_results(output, arguments.files)
         if suffix == ".json":
             text = _durations(headings.in_order(map(file.read, arguments.files)))
+        elif suffix == ".md":
+            text = markdown.the_matrix(condensed.read(arguments.files), output.parent)
         else:
-            render = page.render if suffix == ".html" else markdown.the_matrix
-            text = render(condensed.read(arguments.files), output.parent)
+            text = page.render(condensed.read(arguments.files))
         _replace(Path(os.path.realpath(output)), text)
     except OSError as error:
         raise BadInput(f"-o {output}: {error.strerror}; nothing was replaced") from None

@@ -21,6 +21,16 @@ def in_order(runs: Iterable[Run]) -> list[Run]:
     return sorted(runs, key=key)
 
 
+def main_runs(runs: Sequence[Run]) -> list[Run]:
+    """For each minor release of torch and each device, the run with the most tests. In order."""
+    best: dict[object, Run] = {}
+    for run in in_order(runs):
+        key = _version(run.setting.versions.get("torch")).release[:2], run.setting.device
+        if len(run.records) >= len(best.get(key, run).records):
+            best[key] = run
+    return in_order(best.values())
+
+
 def of(runs: Sequence[Run]) -> list[list[str]]:
     """The lines of each heading. No two are alike."""
     settings = [run.setting for run in runs]
@@ -30,7 +40,7 @@ def of(runs: Sequence[Run]) -> list[list[str]]:
             for lines, setting in zip(found, settings, strict=True):
                 lines.append(_package(setting, package))
     for lines, setting in zip(found, settings, strict=True):
-        lines.append("GPU" if setting.device == "cuda" else setting.device)
+        lines.append(device(setting))
     others = sorted({name for setting in settings for name in setting.versions})
     extras = [
         _extras(setting, [name for name in others if name not in installed.PACKAGES], place)
@@ -45,6 +55,10 @@ def of(runs: Sequence[Run]) -> list[list[str]]:
                 for lines, line in group:
                     lines.append(line)
     return found
+
+
+def device(setting: Setting) -> str:
+    return "GPU" if setting.device == "cuda" else setting.device
 
 
 def gpus(setting: Setting) -> str:

@@ -20,11 +20,17 @@ def to_bug(bug_id: str, folder: Path) -> str:
     target = marker.link(bug_id)
     if target.startswith("https://"):
         return target
-    for page in (Path.cwd() / target, suite.root() / target):
-        if os.path.isfile(page):
-            checkout, server, repository, commit = (os.environ.get(n, "") for n in _ON_GITHUB)
-            if checkout and commit and page.is_relative_to(checkout):
-                inside = page.relative_to(checkout).as_posix()
-                return f"{server}/{repository}/blob/{commit}/{quote(inside)}"
-            return quote(os.path.relpath(page, folder))
-    return ""
+    if (page := page_of(bug_id)) is None:
+        return ""
+    checkout, server, repository, commit = (os.environ.get(n, "") for n in _ON_GITHUB)
+    if checkout and commit and page.is_relative_to(checkout):
+        return f"{server}/{repository}/blob/{commit}/{quote(page.relative_to(checkout).as_posix())}"
+    return quote(os.path.relpath(page, folder))
+
+
+def page_of(bug_id: str) -> Path | None:
+    """Of an unreported bug. An id comes from a results file, so it must not lead elsewhere."""
+    if not marker.UNREPORTED.fullmatch(bug_id):
+        return None
+    pages = (folder / marker.link(bug_id) for folder in (Path.cwd(), suite.root()))
+    return next(filter(os.path.isfile, pages), None)

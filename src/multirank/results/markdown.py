@@ -67,11 +67,10 @@ def the_matrix(runs: Sequence[Run], folder: Path = Path()) -> str:
 def _summaries(
     runs: Sequence[Run], heads: Sequence[str], bugs: Sequence[matrix.BugRow]
 ) -> list[list[str]]:
-    total = len({name for run in runs for name in run.records})
-    rows = []
+    partial, rows = matrix.are_partial(runs), []
     for column, (run, head) in enumerate(zip(runs, heads, strict=True)):
         ran = sum(record.verdict != "skipped" for record in run.records.values())
-        tests = f"{ran} of {total} (partial)" if ran < total else f"all {total}"
+        tests = str(ran) + " (partial)" * partial[column]
         failing = sum(record.has_failed for record in run.records.values())
         states = Counter(row.cells[column][0] for row in bugs)
         present = "; ".join(f"{states[state]} {state}" for state in matrix.PRESENT if states[state])

@@ -95,6 +95,19 @@ def is_of_the_suite(tests: Iterable[str]) -> bool:
     return any(os.path.isfile(suite.root() / name) for name in files)
 
 
+def are_partial(runs: Sequence[Run]) -> list[bool]:
+    """Whether each lacks tests that it could have had.
+
+    The suite's architectures differ with transformers, and its grid is drawn anew at times. So a
+    run of the suite is held against the largest, and may have a tenth less.
+    """
+    names = {name for run in runs for name in run.records}
+    if not is_of_the_suite(names):
+        return [len(run.records) < len(names) for run in runs]
+    sizes = [sum(not n.startswith(suite.ARCHITECTURES) for n in run.records) for run in runs]
+    return [size < 0.9 * max(sizes) for size in sizes]
+
+
 def combinations(runs: Sequence[Run]) -> dict[str, list[str]]:
     """The tests of each combination of features, in any of the runs."""
     found = defaultdict(list)

@@ -5,9 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from support import MODEL_NAMES
 
 from multirank import cli
 from multirank.bugs import ranges
+from multirank.catalogue.stored import StoredRuns
+from multirank.results import families
 
 OLD = "torch==2.7.1 torchao==0.11.0 transformers==4.53.2"
 NEW = "torch==2.16.0 torchao==0.18.0 transformers==5.27.1"
@@ -39,6 +42,65 @@ def test_those_that_need_nothing_more_come_first_and_dashes_serve_as_spaces(ask)
     assert answer == ask("--recipe", "fsdp2 float8 adamw8bit", "--on", NEW)
 
 
+def standings(answer, package="torch"):
+    return {one["versions"][package]: one["state"] for one in answer["releases"]}
+
+
+def test_a_recipe_leads_with_the_releases_on_which_it_works_and_then_the_nearest_bugs(ask, capsys):
+    question = ("--recipe", "fsdp2 float8", "--on", f"{NEW} accelerate==1.16.0")
+    answer = ask(*question)
+    states = standings(answer)
+    assert (states["2.16.0"], states["2.7.1"]) == ("works", "works")
+    assert states["2.1.0"] == "could not be tested"
+    order = list(by_id(answer["bugs"]))
+    assert order[0] == "pytorch/ao#3982"
+    assert order.index("pytorch/pytorch#174829") < order.index("huggingface/accelerate#3520")
+    cli.main(["bugs", *question])
+    said = capsys.readouterr().out
+    assert said.splitlines()[1].startswith("  works: torch ")
+    assert all(bug["id"] in said for bug in answer["bugs"])
+    assert len(said.splitlines()) < 60
+
+
+def test_a_release_on_which_the_plain_job_fails_names_the_bug(ask):
+    newest = ask("--recipe", "fsdp2 bf16 adamw8bit")["releases"][0]
+    assert (newest["state"], newest["bugs"]) == ("fails", {"pytorch/ao#4216": []})
+
+
+def test_a_bug_of_one_way_to_compile_is_not_blamed_on_every_way(ask):
+    releases = ask("--recipe", "fsdp2 tp compile")["releases"]
+    conditions = [one["bugs"].get("pytorch/torchtitan#534") for one in releases]
+    assert {str(one) for one in conditions if one is not None} == {
+        "['when the model is compiled as a whole']"
+    }
+    assert "works" in {one["state"] for one in releases}
+
+
+def test_a_model_has_its_own_bugs_and_not_those_of_others(ask):
+    question = ("--recipe", "tp", "--model", "Qwen/Qwen3-8B")
+    states = standings(ask(*question), "transformers")
+    assert (states["5.27.1"], states["4.57.3"]) == ("works", "fails")
+    bug = "unreported/plan-unreduced-gradient"
+    assert by_id(ask(*question, "--on", "transformers==4.57.3")["bugs"])[bug] == []
+    assert bug not in by_id(ask(*question, "--on", NEW)["bugs"])
+    assert list(by_id(ask("--model", "qwen3", "--all")["bugs"])) == [bug]
+
+
+def test_a_models_config_names_it(ask, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gemma3_text"}')
+    assert ask("--model", str(tmp_path))["models"] == ["gemma3", "gemma3_text"]
+
+
+@pytest.fixture(scope="module")
+def architectures():
+    return StoredRuns().architectures()
+
+
+@pytest.mark.parametrize(("name", "family"), MODEL_NAMES.items())
+def test_a_models_name_as_people_write_it(architectures, name, family):
+    assert families.find(name, architectures)[0] == family
+
+
 def test_a_move_fixes_brings_and_leaves(ask):
     answer = ask("--on", OLD, "--to", NEW)
     assert "pytorch/ao#2586" in by_id(answer["fixes"])
@@ -62,6 +124,7 @@ def test_the_count_says_which_are_no_defects(ask):
     [
         (["--recipe", "fsdp3"], "Did you mean fsdp1 or fsdp2?"),
         (["--recipe", " "], "the recipe is empty"),
+        (["--model", "qwenn3"], "Did you mean qwen3"),
         (["--on", "2.7.1"], "is not a version such as torch==2.7.1"),
         (["--on", "torch==new"], "not PEP 440"),
         (["--on", "jax==1"], "no bug depends on 'jax'"),

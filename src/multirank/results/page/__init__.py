@@ -13,14 +13,16 @@ from multirank.results.page import data
 from multirank.results.record import Run
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("common", "view", "recipe", "search", "rows", "table", "details", "keys", "main")
+_SCRIPTS = (
+    *("common", "view", "recipe", "matching", "search"),
+    *("rows", "table", "details", "keys", "main"),
+)
 
 
-def render(runs: Sequence[Run], folder: Path = Path()) -> str:
-    """Links to pages lead from `folder`."""
+def render(runs: Sequence[Run]) -> str:
     script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     # ASCII without "<" cannot end the element that holds it, whatever a test printed.
-    embedded = json.dumps(data.of(runs, folder), separators=(",", ":")).replace("<", "\\u003c")
+    embedded = json.dumps(data.of(runs), separators=(",", ":")).replace("<", "\\u003c")
     return Template(_read("page.html")).substitute(
         style=_read("page.css"),
         script=script,

@@ -7,13 +7,15 @@ import itertools
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from multirank import recipe
+from multirank.bugs import logs, marker
 from multirank.bugs.entries import Entry
-from multirank.results import condensed, diff, headings, links, matrix, origin, text
+from multirank.results import condensed, diff, families, headings, jobs, links, matrix, origin, text
 from multirank.results.record import NOT_FINITE, Record, Run, Setting
+
+_FEW_RUNS, _FEW_RELEASES = 12, 3
 
 
 class Shown(NamedTuple):
@@ -31,7 +33,7 @@ class Shown(NamedTuple):
     notes: tuple[str, ...]
 
 
-def of(given: Sequence[Run], folder: Path) -> dict[str, Any]:
+def of(given: Sequence[Run]) -> dict[str, Any]:
     runs = [condensed.of(run) for run in headings.in_order(given)[::-1]]
     features = dict(sorted(matrix.features(runs).items()))
     # Most results are alike from run to run, so each is stored once, and cells hold its number.
@@ -45,38 +47,73 @@ def of(given: Sequence[Run], folder: Path) -> dict[str, Any]:
         gaps.append([run.gaps.get(name, "") for name in features])
     tests = [
         {"id": name, "quoted": shlex.quote(name), "features": words, "cells": row, "gaps": off}
+        | _job(jobs.of(name))
         for (name, words), row, off in zip(
             features.items(), zip(*cells, strict=True), zip(*gaps, strict=True), strict=True
         )
     ]
     bugs = matrix.bug_rows(runs)
-    words = recipe.WORDS if any(row.entry for row in bugs) else {}
+    kinds = recipe.KINDS if any(row.entry for row in bugs) else {}
+    main = headings.main_runs(runs)
+    # The nights of a canary are all of one or two releases, and are there to be compared.
+    is_crowded = len(runs) > _FEW_RUNS and len(main) > _FEW_RELEASES
     return {
         "runs": [
             {
                 "heading": heading,
                 "device": run.setting.device,
                 "complete": run.complete,
+                "partial": is_partial,
+                "main": not is_crowded or any(run is one for one in main),
                 "days": origin.days(run.records.values()),
                 "about": matrix.describe(run),
             }
-            for run, heading in zip(runs, headings.of(runs), strict=True)
+            for run, heading, is_partial in zip(
+                runs, headings.of(runs), matrix.are_partial(runs), strict=True
+            )
         ],
-        "words": {n: dataclasses.asdict(w) for n, w in words.items() if n not in recipe.GRIDS_OWN},
+        "words": {
+            name: _word(kind, word)
+            for kind, words in kinds.items()
+            for name, word in words.items()
+            if name not in recipe.GRIDS_OWN
+        },
+        "plain": jobs.PLAIN,
+        "simulated": recipe.SIMULATED.split("|"),
+        "families": families.table({jobs.of(name).model for name in features if kinds} - {""}),
+        "names": {"noise": families.NOISE, "sparse": families.SPARSE},
+        "logs": {
+            "rank": logs.RANK,
+            "frame": logs.FRAME,
+            "raised": logs.RAISED,
+            "library": logs.LIBRARY,
+            "header": logs.HEADER,
+        },
         "parallelisms": recipe.PARALLELISMS,
         "growth": diff.GROWTH,
-        "bugs": [_bug(row, runs, folder) for row in bugs],
+        "bugs": [_bug(row, runs) for row in bugs],
         "outcomes": list(map(_as_data, outcomes)),
         "tests": tests,
     }
 
 
-def _bug(row: matrix.BugRow, runs: Sequence[Run], folder: Path) -> dict[str, Any]:
+def _job(job: jobs.Job) -> dict[str, Any]:
+    return {"words": " ".join(sorted(job.words)), "model": job.model, "whole": job.is_described}
+
+
+def _word(kind: str, word: recipe.Word) -> dict[str, str]:
+    rules = ("meaning", "otherwise", "implies", "unless", "beside")
+    return {"kind": kind, **{name: getattr(word, name) for name in rules}}
+
+
+def _bug(row: matrix.BugRow, runs: Sequence[Run]) -> dict[str, Any]:
+    page = links.page_of(row.id)
     return {
         "id": row.id,
-        "link": links.to_bug(row.id, folder),
+        "link": marker.link(row.id) if marker.REPORTED.fullmatch(row.id) else "",
+        "report": text.plain(page.read_text("utf-8", "replace")) if page else "",
         "ranges": row.ranges,
-        "error": text.line(row.error),
+        "error": text.signature(row.error),
         "cells": row.cells,
         "entry": row.entry and _entry(row.entry, runs),
     }
@@ -90,12 +127,14 @@ def _entry(entry: Entry, runs: Sequence[Run]) -> dict[str, Any]:
         "workaround": entry.workaround or "none known",
         "aliases": entry.aliases,
         "fixed": " or ".join(entry.fixed_in) or "none yet",
+        "ended": bool(entry.fixed_in),
         "upstream": upstream.in_words + read + (upstream.note and f": {upstream.note}"),
-        "patterns": sorted({sign.match for sign in entry.signs}),
+        "signs": list(map(dataclasses.asdict, entry.signs)),
         "ways": [
             {
                 "needs": way.needs,
                 "provided": way.provided,
+                "models": way.models,
                 "holds": [matrix.holds(way.when, run) for run in runs],
             }
             for way in entry.ways

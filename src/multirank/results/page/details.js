@@ -1,6 +1,6 @@
 // The open cell: all that the results and the catalogue hold about it.
 const LEFT_OUT = /(\[\.\.\.(?: [\d,]+ (?:characters|bytes|lines) left out \.\.\.)?\])/;
-const CAUSE_LINES = 8;
+const FEW = 10;
 
 const fact = (label, ...content) => element("p", {}, element("b", {}, `${label}: `), ...content);
 
@@ -23,28 +23,32 @@ function withCutsMarked(text, ending) {
   return element("pre", {}, ...parts, ending && " ", ending && element("mark", {}, ending));
 }
 
-// The lines by which a bug was recognised. Where they were not stored, what such lines say.
+function copyable(text, className, label) {
+  const block = element("pre", { className }, text);
+  const said = element("span", { role: "status" });
+  const onclick = async () => {
+    getSelection().selectAllChildren(block);
+    // A page that is served without TLS has no `navigator.clipboard`.
+    const isDone = await (navigator.clipboard?.writeText(text).then(() => true, () => false) ?? false);
+    said.textContent = isDone || document.execCommand("copy") ? " Copied." : " Selected: press Ctrl+C.";
+  };
+  return element("div", {}, block, element("button", { type: "button", onclick }, label), said);
+}
+
+// A long report may name its cause far below its first lines.
 function causeOf({ signature = "", failure = "" }, bug) {
-  const patterns = patternsOf(bug);
-  if (!patterns.length || patterns.some((pattern) => pattern.test(signature))) return null;
-  const raised = failure.split("\n").filter((line) => line.startsWith("E ")).map((line) => line.replace(/^E\s+/, ""));
-  for (const text of [raised.join("\n"), failure]) {
-    const found = patterns.map((pattern) => pattern.exec(text)).find(Boolean);
-    if (!found) continue;
-    const lineAt = (place) => text.slice(0, place).split("\n").length - 1;
-    const lines = text.split("\n").slice(lineAt(found.index), lineAt(found.index + found[0].length) + 1);
-    const left = `[... ${lines.length - 2} lines left out ...]`;
-    return fact("Cause", withCutsMarked((lines.length > CAUSE_LINES ? [lines[0], left, lines.at(-1)] : lines).join("\n")));
-  }
-  const sought = bug.entry.patterns.flatMap((pattern) => [" or ", element("code", {}, readable(pattern))]).slice(1);
-  return fact("Cause", "not in the stored text. In a log, this bug's error reads ", ...sought);
+  const isOfIt = (line) => bug.entry?.signs.some(({ match }) => pattern(match).test(line));
+  const line = !isOfIt(signature) && failure.split("\n").findLast(isOfIt);
+  return line && fact("Cause", withCutsMarked(line.replace(/^E\s+/, "")));
 }
 
 function failureOf(outcome, unfolded) {
-  const { signature, failure, bugs } = outcome;
-  const causes = bugs.filter(([, state]) => SHOWN.includes(state)).map(([id]) => causeOf(outcome, BUGS.get(id)));
+  const { signature, failure, bugs, size } = outcome;
+  if (!signature && !failure) return [];
+  const causes = bugs.filter(([, state]) => !size && SHOWN.includes(state)).map(([id]) => causeOf(outcome, BUGS.get(id)));
+  const ending = failure ? "[more in the report]" : !size && "[cut: the rest of the report was not stored]";
   return [
-    signature && withCutsMarked(signature, failure ? "[more in the report]" : "[cut: the rest of the report was not stored]"),
+    signature && fact(size ? "Mismatch" : "Failure", withCutsMarked(signature, ending)),
     ...causes,
     failure && element("details", { open: unfolded }, element("summary", {}, "The report"), withCutsMarked(failure)),
   ];
@@ -71,14 +75,14 @@ function aboutTest(test, column, row, unfolded) {
     outcome.skip && element("pre", {}, outcome.skip),
     ...failureOf(outcome, unfolded),
     notes.length && element("ul", {}, ...notes),
-    outcome.rerun && element("pre", { className: "rerun", title: "Runs this test alone" }, outcome.rerun.join(test.quoted)),
+    outcome.rerun && copyable(outcome.rerun.join(test.quoted), "rerun", "Copy the command that reruns it"),
   );
 }
 
-function bugsOfRelease(rows, column, recipe) {
+function bugsOfRelease(rows, column, job) {
   const present = rows.filter((row) => PRESENT.includes(row.cell(column).states[0]));
   return present.map(({ bug, cell }) => {
-    const more = recipe.length ? whatElse(bug, recipe, column) : null;
+    const more = job.recipe.length ? whatElse(bug, job, column) : null;
     return element(
       "article",
       { className: "bug" },
@@ -96,24 +100,47 @@ function testsOf(row, column) {
     return row.bug ? outcome?.bugs.find(([id]) => id === row.bug.id)?.[1] : outcome?.verdict;
   };
   const had = row.tests.filter(stateOf);
-  const listed = had.filter((test) => !row.bugs || FAILING.includes(stateOf(test)));
+  // The summary lists the tests that its answer rests on. Where they are few, it lists all that failed.
+  const isFew = had.filter((test) => FAILED.includes(stateOf(test))).length <= FEW;
+  const telling = row.cell(column).standing?.tests.slice(0, FEW) ?? [];
+  const isListed = (test) => !row.bugs || (isFew ? [...FAILING, "known"] : FAILING).includes(stateOf(test)) || telling.includes(test);
+  const listed = had.filter(isListed);
   listed.sort((a, b) => worstFirst(stateOf(a), stateOf(b)));
   const absent = row.tests.filter((test) => !outcomeOf(test, column)).length;
   return [
-    absent && element("p", {}, `This run lacks ${absent} of ${counted(row.tests.length, "test")}.`),
+    absent && !row.bugs && element("p", {}, `This run lacks ${absent} of ${counted(row.tests.length, "test")}.`),
     ...listed.slice(0, PAGE).map((test) => aboutTest(test, column, row, listed.length === 1)),
     listed.length > PAGE && element("p", {}, `And ${listed.length - PAGE} more: search for one by its name.`),
   ];
 }
 
-function drawDetails(row, column, recipe) {
-  const [state] = row.cell(column).states;
+// The failure of another run, for a cell in which the bug did not show.
+function exampleOf({ bug, cell }, column) {
+  const isOfItsOwn = SHOWN.includes(cell(column).states[0]);
+  return !isOfItsOwn && bug.error && fact("Where it showed", withCutsMarked(bug.error));
+}
+
+function drawDetails(row, column, job) {
+  const { states: [state], standing } = row.cell(column);
   const parts = [
     element("h2", { id: "title" }, row.bug ? bugLink(row.bug) : row.name),
     element("p", {}, data.runs[column].about),
-    ...(row.bug ? [fact(signed(state), STATES.get(state)[1]), ...aboutBug(row.bug)] : []),
+    standing && fact(standing.state, STANDINGS.get(standing.state)[1]),
+    ...(row.bug ? [fact(signed(state), STATES.get(state)[1]), ...aboutBug(row.bug), exampleOf(row, column)] : []),
     ...testsOf(row, column),
-    ...(row.bugs ? bugsOfRelease(row.bugs, column, recipe) : []),
+    ...(row.bugs ? bugsOfRelease(row.bugs, column, job) : []),
   ];
   byId("inside").replaceChildren(...parts.filter(Boolean));
+}
+
+// The page of an unreported bug: a title, paragraphs and blocks of code.
+function drawReport({ id, report }) {
+  const paragraph = (text) =>
+    text.startsWith("# ")
+      ? element("p", {}, element("b", {}, ...prose(text.slice(2))))
+      : element("p", {}, ...prose(text.replace(/\*\*(\w+:)\*\*/g, "$1")));
+  const parts = report.split(/^```\w*\n?/m).flatMap((part, place) =>
+    place % 2 ? copyable(part, "script", "Copy the script") : part.trim().split(/\n\n+/).map(paragraph),
+  );
+  byId("inside").replaceChildren(element("h2", { id: "title" }, id), ...parts);
 }

@@ -15,13 +15,16 @@ function tallyOf(tests, column) {
   return { counts, ran, states: [...counts.keys()].sort(worstFirst), where: onDevices([...devices].sort()) };
 }
 
-function bugRow(bug, recipe) {
+function bugRow(bug, job, columns, isSure) {
   const cell = (column) => {
-    const state = stateFor(bug, recipe, column);
+    const state = stateFor(bug, job, column);
     return { states: [state], lines: [signed(state), onDevices(bug.cells[column][1])] };
   };
-  const more = recipe.length ? whatElse(bug, recipe) : [];
-  return { key: `bug ${bug.id}`, name: bug.id, bug, more, tests: bug.tests, cell };
+  const more = job.recipe.length || job.models.length ? whatElse(bug, job) : [];
+  // What it takes may differ between releases, as when each breaks other models.
+  const each = more && job.recipe.length ? columns.map((column) => whatElse(bug, job, column)).filter(Boolean) : [];
+  const conditions = more?.length ? [...new Set([...each, more].map((one) => one.join(", ")))] : [];
+  return { key: `bug ${bug.id}`, name: bug.id, bug, more, conditions, isSure, tests: bug.tests, cell };
 }
 
 function combinationRow(name, tests) {
@@ -49,23 +52,41 @@ function testRow(test) {
   return { key: `test ${test.id}`, name: test.id.replace(/^[^:]*\//, ""), tests: [test], cell };
 }
 
-// Of the chosen bugs and tests. It is green only if every test ran and nothing was found or is expected.
-function summaryRow(bugs, tests) {
-  const cell = (column) => {
+const shortName = ({ id }) => id.split("/").pop();
+
+// Of the chosen bugs and tests. With `job`, it leads with whether that works.
+function summaryRow(bugs, tests, job) {
+  const cell = remembered((column) => {
     const states = bugs.map((row) => row.cell(column).states[0]).filter((state) => PRESENT.includes(state));
     const unseen = states.filter((state) => state === IN_RANGE).length;
     const { counts, ran, states: verdicts } = tallyOf(tests, column);
-    const failing = FAILING.reduce((sum, state) => sum + (counts.get(state) ?? 0), 0);
-    const partial = ran < tests.length || !data.runs[column].complete;
-    const lines = [
-      states.length ? counted(states.length, "bug") : "no known bug",
-      unseen && `${unseen} of them not run`,
-      failing && `\u2717 ${counted(failing, "test")} failing`,
-      tests.length ? `ran ${ran} of ${counted(tests.length, "test")}` : "no test fits",
+    const sum = (some) => some.reduce((total, state) => total + (counts.get(state) ?? 0), 0);
+    const { partial, complete, device } = data.runs[column];
+    const tally = [
+      sum(FAILING) && `\u2717 ${counted(sum(FAILING), "test")} failing`,
+      ran ? `${sum(["known"])} of ${counted(ran, "test")} met a bug` : "no test ran",
+      onDevices([device]),
     ];
-    return { states: [...states, ...verdicts, NOT_RUN].sort(worstFirst), partial, lines };
-  };
-  return { key: "summary", name: "Summary", bugs, tests, cell };
+    if (!job) {
+      const first = states.length ? counted(states.length, "bug") : ran && !sum(FAILED) ? "no known bug" : "";
+      const lines = [first, unseen && `${unseen} of them not run`, ...tally].filter(Boolean);
+      return { states: [...states, ...verdicts, NOT_RUN].sort(worstFirst), partial: partial || !complete, lines };
+    }
+    const found = standing(job, column);
+    const [state] = STANDINGS.get(found.state);
+    const isSilent = found.tests.length && found.tests.every((test) => outcomeOf(test, column).size);
+    const others = bugs.filter((row) => !found.bugs.includes(row.bug) && PRESENT.includes(row.cell(column).states[0]));
+    const lines = [
+      `${STATES.get(state)[0]} ${found.state}`.trim(),
+      isSilent && "wrong numbers, silently",
+      ...found.bugs.flatMap((bug) => [shortName(bug), whatElse(bug, job, column)?.join(", ")]),
+      ran && others.length && `${counted(others.length, "bug")} if you add more`,
+      ...tally,
+    ];
+    return { states: [sum(FAILING) ? verdicts[0] : state], standing: found, lines };
+  });
+  const name = job ? [job.recipe.join(" "), ...job.models.slice(0, 1)].join(" with ") + ", and nothing more" : "Summary";
+  return { key: "summary", name, bugs, tests, cell };
 }
 
 const essence = remembered((outcome) =>
@@ -102,16 +123,17 @@ function combinationsOf(tests) {
 }
 
 function tableOf(view) {
-  const columns = [...data.runs.keys()].filter(
-    (column) => !view.releases.length || view.releases.includes(nameOf(data.runs[column])),
-  );
+  const chosen = (run) => (view.releases.length ? view.releases.includes(nameOf(run)) : view.all || run.main);
+  const columns = [...data.runs.keys()].filter((column) => chosen(data.runs[column]));
   const found = searchFor(view.search);
-  const tests = data.tests.filter((test) => hasAll(test, view.recipe) && found.test(test));
-  const bugs = data.bugs
+  const job = jobOf(view.recipe, found.models);
+  const tests = data.tests.filter((test) => fits(test, job) && found.test(test));
+  const bugs = [...new Set([...(found.matches?.keys() ?? []), ...data.bugs])]
     .filter(found.bug)
-    .map((bug) => bugRow(bug, view.recipe))
-    .filter((row) => row.more)
-    .sort((a, b) => a.more.length - b.more.length);
+    .map((bug) => bugRow(bug, job, columns, found.matches?.get(bug)))
+    .filter((row) => row.more);
+  if (job.recipe.length && !found.matches) bugs.sort(nearestFirst(job));
+  const isJob = found.isJob && job.recipe.length && WORDS.size;
   const differing = view.differs && new Set(tests.filter((test) => testDiffers(test, columns)));
   const differs = (row) => (row.bug ? bugDiffers(row, columns) : row.tests.some((test) => differing.has(test)));
   const has = (row) => columns.some((column) => row.cell(column).states.includes(view.verdict));
@@ -119,7 +141,9 @@ function tableOf(view) {
   const inSome = (test) => !differing.has(test) && varies(columns.map((column) => test.cells[column] < 0));
   return {
     columns,
-    summary: bugs.length + tests.length ? [summaryRow(bugs, tests)] : [],
+    job,
+    isError: Boolean(found.matches),
+    summary: isJob || bugs.length + tests.length ? [summaryRow(bugs, tests, isJob && job)] : [],
     bugs: kept(bugs),
     combinations: kept(combinationsOf(tests)),
     tests: kept(tests.map(testRow)),

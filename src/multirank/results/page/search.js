@@ -1,69 +1,49 @@
-// Finds bugs and tests by words, by a report's URL, or by an error as it was pasted from a log.
-const SENTENCE = 4; // From this many words, a query may be an error, whose numbers differ from ours.
-const RARE_NAME = /\w{20,}/g; // One line of a long error may hold no more of a bug's pattern than this.
+// A query is a report's URL, an error as it was pasted, or words, of which some may name a model.
+const MOST_WORDS_OF_A_NAME = 5;
+const OF_ANY_MODEL = /^(v?[\d.]+[bm]?|a\d+b|\d+x\d+b|instruct|chat|base|it|mini|scout|maverick|meta|moe)$/;
 
-const flat = (text) => text.toLowerCase().replace(/\[rank\d+\]:/g, " ").replace(/\s+/g, " ").trim();
-const withoutNumbers = (text) => text.replace(/0x[0-9a-f]+|\d+/g, "0");
-
-// A pattern, roughly as the text that it matches.
-const readable = (pattern) =>
-  pattern.replace(/^\(\?\w+\)/, "").replace(/(?<!\\)(\.|\\[dwsS])[*+]\??/g, " \u2026 ").replace(/\\(\W)/g, "$1");
-
-function remembered(compute) {
-  const known = new Map();
-  return (key) => known.get(key) ?? known.set(key, compute(key)).get(key);
-}
-
+const flat = (text) => withoutRanks(text).toLowerCase();
 const textOfOutcome = remembered((outcome) => flat([outcome.signature, outcome.failure, outcome.skip].join(" ")));
-const gistOfOutcome = remembered((outcome) => withoutNumbers(textOfOutcome(outcome)));
-const startOfOutcome = remembered((outcome) => withoutNumbers(flat(outcome.signature ?? "")));
 const textOfBug = remembered(({ id, link, entry }) => {
-  const patterns = entry?.patterns.map(readable);
-  return flat([id, link, entry?.breaks, entry?.workaround, entry?.aliases, patterns].flat().join(" "));
+  const conditions = entry?.ways.map((way) => [way.needs, way.provided]);
+  return flat([id, link, entry?.breaks, entry?.workaround, entry?.aliases, conditions].flat(4).join(" "));
 });
 
-// Python's patterns, as far as they are JavaScript's too. One that is not finds nothing.
-const patternsOf = remembered((bug) =>
-  (bug.entry?.patterns ?? []).flatMap((pattern) => {
-    const [, flags = "", rest] = pattern.match(/^(?:\(\?([ims]+)\))?([^]*)$/);
-    try {
-      return [new RegExp(rest, flags)];
-    } catch {
-      return [];
-    }
-  }),
-);
+// The architectures that the words name, and the words that are left.
+function modelIn(words) {
+  const isOfATest = (word) => /test_|::|\[|#/.test(word) || data.parallelisms.some((one) => word.startsWith(`${one}-`));
+  const key = words.length <= MOST_WORDS_OF_A_NAME && !words.some(isOfATest) && familyOf(words.join(" "));
+  if (!key) return { models: [], rest: words };
+  const isOfTheName = (word) => OF_ANY_MODEL.test(word) || word.split(/[\W_\d]+/).some((part) => part.length > 1 && key.includes(part));
+  return { models: FAMILIES.get(key), rest: words.filter((word) => !isOfTheName(word)) };
+}
 
+// Gives `bug` and `test`, which say whether one is found. `matches` is there for an error.
 function searchFor(query) {
   const text = flat(query);
-  if (!text) return { bug: () => true, test: () => true };
   const report = text.match(/^(?:\S*github\.com\/)([^/\s]+\/[^/\s]+)\/(?:issues|pull)\/(\d+)\S*$/);
   if (report) {
     const named = (id) => id.toLowerCase() === `${report[1]}#${report[2]}`;
     const bug = ({ id, entry }) => named(id) || Boolean(entry?.aliases.some(named));
-    return { bug, test: (test) => test.bugs.some(bug) };
+    return { models: [], bug, test: (test) => test.bugs.some(bug) };
   }
-  const words = text.split(" ");
-  const gist = withoutNumbers(text);
-  const hasWords = (...texts) => words.every((word) => texts.some((one) => one.includes(word)));
-  const isError = remembered((outcome) => {
-    if (hasWords(textOfOutcome(outcome))) return true;
-    if (words.length < SENTENCE) return false;
-    const start = startOfOutcome(outcome);
-    return gistOfOutcome(outcome).includes(gist) || (start.split(" ").length >= SENTENCE && gist.includes(start));
-  });
-  const isNamed = remembered(
-    (bug) =>
-      hasWords(textOfBug(bug)) ||
-      patternsOf(bug).some((pattern) => pattern.test(query)) ||
-      (bug.entry?.patterns.join(" ").match(RARE_NAME) ?? []).some((name) => query.includes(name)),
-  );
+  const quotes = remembered((outcome) => textOfOutcome(outcome).includes(text));
   const shows = (outcome, bug) => outcome.bugs.some(([id, state]) => id === bug.id && SHOWN.includes(state));
-  const isCalled = (test, ...bugs) => hasWords(test.id.toLowerCase(), ...bugs.map((bug) => bug.id.toLowerCase()));
+  const isQuoted = (bug) => bug.tests.some((test) => test.outcomes.some((one) => shows(one, bug) && quotes(one)));
+  const matches = matchesOf(query);
+  if (matches.size || pattern(data.logs.raised).test(withoutRanks(query))) {
+    // Another project's bugs have no signs, so they are known by what their tests printed.
+    const bug = remembered((one) => (one.entry ? matches.has(one) : isQuoted(one)));
+    const isUnexplained = (outcome) => outcome.verdict !== "known" && quotes(outcome);
+    return { models: [], matches, bug, test: (test) => test.bugs.some(bug) || test.outcomes.some(isUnexplained) };
+  }
+  const { models, rest } = modelIn(text.split(" ").filter(Boolean));
+  if (!rest.length) return { models, isJob: true, bug: () => true, test: () => true };
+  const hasWords = (...texts) => rest.every((word) => texts.some((one) => one.toLowerCase().includes(word)));
+  const isNamed = remembered((bug) => hasWords(textOfBug(bug)));
   return {
-    bug: (bug) =>
-      isNamed(bug) ||
-      bug.tests.some((test) => isCalled(test, bug) || test.outcomes.some((one) => shows(one, bug) && isError(one))),
-    test: (test) => isCalled(test, ...test.bugs) || test.bugs.some(isNamed) || test.outcomes.some(isError),
+    models,
+    bug: (bug) => isNamed(bug) || isQuoted(bug) || bug.tests.some((test) => hasWords(test.id, bug.id)),
+    test: (test) => hasWords(test.id, ...test.bugs.map(({ id }) => id)) || test.bugs.some(isNamed) || test.outcomes.some(quotes),
   };
 }

@@ -3,7 +3,7 @@ const SECTIONS = new Map([["summary", ""], ["bugs", "Bugs"], ["combinations", "C
 const small = (text, className = "") => text && element("small", { className }, ...[text].flat());
 
 const headingOf = remembered((column) => {
-  const { heading, about, days, complete } = data.runs[column];
+  const { heading, about, days, complete, partial } = data.runs[column];
   const { ran } = tallyOf(data.tests, column);
   return element(
     "th",
@@ -11,18 +11,19 @@ const headingOf = remembered((column) => {
     element("b", {}, heading[0]),
     ...heading.slice(1).map((line) => small(line)),
     small(days && `run on ${days}`, "age"),
-    small(ran < data.tests.length && `partial: ${ran} of ${data.tests.length}`, "warning"),
+    partial ? small(`partial: ${counted(ran, "test")}`, "warning") : small(counted(ran, "test")),
     small(!complete && "incomplete", "warning"),
   );
 });
 
-function nameCell({ name, bug, more }) {
+function nameCell({ name, bug, conditions, isSure }) {
   const cell = element("th", { scope: "row", tabIndex: -1 });
   if (!bug) return Object.assign(cell, { textContent: name });
   const lines = [
     element("b", {}, bugLink(bug, { tabIndex: -1 })),
+    small(isSure !== undefined && (isSure ? "Your error is this bug's." : "Possibly: other faults give your error too."), "warning"),
     bug.entry ? element("div", {}, ...prose(bug.entry.breaks)) : small(bug.error),
-    small(more.length && prose(`Only ${more.join(", ")}.`), "warning"),
+    small(conditions.length && prose(`Only ${conditions.join("; or ")}.`), "warning"),
     small(bug.entry && prose(`Workaround: ${bug.entry.workaround}`), "workaround"),
   ];
   cell.append(...lines.filter(Boolean));
@@ -49,8 +50,12 @@ function drawSection(id, rows, columns, most) {
 
 function status(table, view) {
   const parts = [`${table.bugs.length} of ${data.bugs.length} bugs, ${table.tests.length} of ${data.tests.length} tests.`];
-  if (!table.bugs.length && !table.tests.length) parts.push("Nothing matches these filters.");
-  if (lacksParallelism(view.recipe)) parts.push("The recipe names no parallelism, so the bugs that need one are left out.");
+  if (table.isError && !table.bugs.length) parts.push("No known bug has this error. `multirank explain` reads a whole log, and says what to try.");
+  else if (!table.bugs.length && !table.tests.length) parts.push("Nothing matches these filters.");
+  if (table.job.models.length) parts.push(`The model is taken as ${table.job.models.join(" or ")}.`);
+  if (table.job.models.length && table.job.words.has("tp")) parts.push("With a model, tp stands for the plan that transformers has for it.");
+  if (table.job.models.length && !view.recipe.length) parts.push("Tick your recipe for the bugs that any model meets.");
+  if (lacksParallelism(table.job)) parts.push("The recipe names no parallelism, so the bugs that need one are left out.");
   if (view.differs && table.columns.length < 2) parts.push("Choose two releases or more to see what differs.");
   if (table.uncompared) parts.push(`Not shown: ${counted(table.uncompared, "test")} that only some of these runs have.`);
   if (view.gone.length) parts.push(`This page has no run of ${view.gone.join("; ")}.`);
@@ -61,5 +66,6 @@ function drawTable(table, view) {
   byId("head").replaceChildren(element("tr", {}, element("th", {}, "Newest first"), ...table.columns.map(headingOf)));
   for (const id of SECTIONS.keys()) drawSection(id, table[id], table.columns, id === "tests" ? view.rows : view.rows + PAGE);
   for (const button of byId("skips").children) button.disabled = !table[button.value].length;
-  byId("count").textContent = status(table, view);
+  byId("count").replaceChildren(...prose(status(table, view)));
+  byId("releases").querySelector("span").textContent = `${table.columns.length} of ${data.runs.length}`;
 }

@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     found = Diagnosis(_read(arguments.log), list(entries.load().values()), versions.here())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the answer quotes the log, in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(found.as_data(), indent=2) if arguments.json else found.as_text())
     return 0 if found.is_sure else 1
 

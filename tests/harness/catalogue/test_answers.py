@@ -1,6 +1,7 @@
 """Does my recipe have known bugs? `multirank bugs`, from the stored catalogue."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -139,6 +140,17 @@ def test_ranges_print_merged():
     pieces = ["torch>=2.6", "torch>=2.4,<2.5", "torch>=2.5,<2.6"]
     assert ranges.merged(pieces) == ["torch>=2.4"]
     assert ranges.merged(pieces[:2]) == ["torch>=2.4,<2.5", "torch>=2.6"]
+
+
+def test_a_quotation_that_the_terminal_cannot_show_is_escaped():
+    done = subprocess.run(
+        [sys.executable, "-m", "multirank", "explain", "-"],
+        input="KeyError: 'caf\xe9'".encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert rb"KeyError: 'caf\xe9'" in done.stdout
 
 
 @pytest.mark.parametrize("words", [["bugs", "--recipe", "ddp", "--on", OLD], ["explain", "-"]])

@@ -21,6 +21,10 @@ from multirank.catalogue.diagnosis import Diagnosis
 from multirank.results import file, page
 
 HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\"> \x1b[31m$data {}"
+PASTED = (
+    '[rank0]: Traceback (most recent call last): [rank0]:   File "{}", line 9, in step '
+    "[rank0]: RuntimeError: aten.lt.Tensor: got mixed torch.Tensor and DTensor"
+)
 LOCAL = ("file:", "http://127.0.0.1:")
 QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-quic")
 
@@ -296,6 +300,8 @@ def test_a_cut_is_marked_and_no_pattern_is_shown(stored):
         ("pytorch/pytorch#22095", "transformers#14179"),
         ("FSDP+TP sharding does not support uneven sharding", "pytorch#150490"),
         ("KeyError: 'input_ids'", ""),
+        (PASTED.format("/env/site-packages/torchao/optim/adam.py"), "ao#2296"),
+        (PASTED.format("/home/me/optim/train.py"), ""),
     ],
 )
 def test_a_search_finds_the_bug(stored, query, bug):

@@ -1,4 +1,4 @@
-// A query is a report's URL, an error as it was pasted, or words, of which some may name a model.
+// A query is a report's URL, an error as it was pasted, a model's name, or words.
 const MOST_WORDS_OF_A_NAME = 5;
 const OF_ANY_MODEL = /^(v?[\d.]+[bm]?|a\d+b|\d+x\d+b|instruct|chat|base|it|mini|scout|maverick|meta|moe)$/;
 
@@ -9,13 +9,13 @@ const textOfBug = remembered(({ id, link, entry }) => {
   return flat([id, link, entry?.breaks, entry?.workaround, entry?.aliases, conditions].flat(4).join(" "));
 });
 
-// The architectures that the words name, and the words that are left.
-function modelIn(words) {
+// The architectures, if the words are the name of a model and nothing else.
+function modelsOf(words) {
   const isOfATest = (word) => /test_|::|\[|#/.test(word) || data.parallelisms.some((one) => word.startsWith(`${one}-`));
   const key = words.length <= MOST_WORDS_OF_A_NAME && !words.some(isOfATest) && familyOf(words.join(" "));
-  if (!key) return { models: [], rest: words };
+  if (!key) return [];
   const isOfTheName = (word) => OF_ANY_MODEL.test(word) || word.split(/[\W_\d]+/).some((part) => part.length > 1 && key.includes(part));
-  return { models: FAMILIES.get(key), rest: words.filter((word) => !isOfTheName(word)) };
+  return words.every(isOfTheName) ? FAMILIES.get(key) : [];
 }
 
 // Gives `bug` and `test`, which say whether one is found. `matches` is there for an error.
@@ -37,9 +37,10 @@ function searchFor(query) {
     const isUnexplained = (outcome) => outcome.verdict !== "known" && quotes(outcome);
     return { models: [], matches, bug, test: (test) => test.bugs.some(bug) || test.outcomes.some(isUnexplained) };
   }
-  const { models, rest } = modelIn(text.split(" ").filter(Boolean));
-  if (!rest.length) return { models, isJob: true, bug: () => true, test: () => true };
-  const hasWords = (...texts) => rest.every((word) => texts.some((one) => one.toLowerCase().includes(word)));
+  const words = text.split(" ").filter(Boolean);
+  const models = modelsOf(words);
+  if (models.length || !words.length) return { models, isJob: true, bug: () => true, test: () => true };
+  const hasWords = (...texts) => words.every((word) => texts.some((one) => one.toLowerCase().includes(word)));
   const isNamed = remembered((bug) => hasWords(textOfBug(bug)));
   return {
     models,

@@ -124,6 +124,10 @@ def _differences(first: _Step, second: _Step, pair: Sequence[int]) -> Iterator[G
         elif not first.was_reduced:
             reason = "no gradient was reduced in this step: is the wrapper no longer called?"
             line = one.forward_line
+        elif len(apart) < sum(
+            piece == other.weights[n][0] for n, (piece, _) in one.weights.items()
+        ):
+            reason = "only these are not reduced: unfrozen, or added, after the model was wrapped?"
         text = f"after this step, {ranks} hold different weights: {some_of(apart)}."
         yield _found(one.number, "replicas", apart[-1], text, reason, line)
 

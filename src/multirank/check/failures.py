@@ -22,7 +22,7 @@ _NEEDS_CUDA = re.compile(
     re.IGNORECASE,
 )
 _FOR_GPUS = re.compile(
-    r"\b(deepspeed|bitsandbytes|triton|apex|transformer_engine|xformers|flash_attn\w*|liger_kernel"
+    r"\b(deepspeed|bitsandbytes|triton|apex|transformer_engine|xformers|flash_?att\w*|liger_kernel"
     r"|cupy|vllm|unsloth|mamba_ssm|causal_conv1d|megablocks|pynvml|nvidia)\b",
     re.IGNORECASE,
 )
@@ -57,6 +57,11 @@ def _why(said: str, files: list[str], where: Placement, is_confined: bool, stood
         return (
             "the script writes to a place that this machine cannot keep apart from your files. "
             "Point it at a new folder below the current one, or add --write-in-place"
+        )
+    if "was killed by SIGKILL" in said:
+        return (
+            "a rank was killed, most likely as memory ran out: the check keeps several copies of "
+            "the weights and the outputs. Shrink the model or the batch"
         )
     if where.shared and "invalid device ordinal" in said:
         return (

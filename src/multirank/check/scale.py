@@ -24,8 +24,8 @@ class Term:
     """That operation, and which of its kind: the same on other ranks, and in other passes."""
     total: float
     """The sum of its elements' weights: 1 for a plain mean."""
-    count: int
-    """Of the elements that have a weight."""
+    count: float
+    """Of the elements that have a weight. Class weights make some count for more than one."""
     rows: int
     is_even: bool
     """Whether they all have the same."""
@@ -239,8 +239,8 @@ def _weighting(step: int, alike: list[Term], line: str) -> Gap:
         "the loss",
         most / fewest - 1,
         factor=most / fewest,
-        text=f"batches of {fewest} and {most} targets count the same, where one process would give "
-        "each target the same weight.",
+        text=f"batches of {fewest:.5g} and {most:.5g} targets count the same, where one process "
+        "would give each target the same weight.",
         reason="a mean of means: each rank or micro-batch averages over its own targets. "
         "Sum the loss, and divide by the number of targets in the whole step",
         line=line,

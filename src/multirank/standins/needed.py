@@ -18,7 +18,6 @@ from multirank.standins import (
     streams,
 )
 
-
 # By the words of a recipe, or by what no recipe says.
 _FOR: dict[str, tuple[Callable[[], object], ...]] = {
     "any script": (

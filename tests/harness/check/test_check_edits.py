@@ -73,7 +73,16 @@ def shrink(model):
     model.module[0].weight.data.mul_(0.99)
 
 
+def look_ahead(model):
+    """A first gradient only moves the weights, for the one that is stepped on."""
+    with torch.no_grad():
+        torch._foreach_add_(list(model.parameters()), shards(model), alpha=0.05)
+    model.zero_grad()
+    model(torch.full((8, 12), float(dist.get_rank()))).square().mean().backward()
+
+
 SOUND = {
+    "two passes": ({"edit": look_ahead}, "a backward pass is thrown away"),
     "clipping": ({"edit": clip}, "changes gradients by its own code, at"),
     "clamping": ({"edit": clamp}, "changes gradients by its own code, at"),
     "shards": ({"edit": lambda m: clip(m, total), "build": sharded}, "changes gradients"),

@@ -80,10 +80,15 @@ def masked_mean(z, y):
     return (z.square().sum(1).sqrt() * mask).sum() / mask.sum()
 
 
+def with_class_weights(z, y):
+    return cross_entropy(z, y, torch.arange(1.0, 7))
+
+
 @slow
 @pytest.mark.parametrize(
     ("loss", "name"),
     [
+        (with_class_weights, "mean-of-means"),
         (a_term_of_one_rank, "loss-scale"),
         (own_rows_against_all, "collective-without-autograd"),
         (masked_mean, "mean-of-means"),

@@ -1,7 +1,5 @@
 """Ranks must hold one model, and be given different data."""
 
-import copy
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -31,6 +29,14 @@ def with_a_buffer_of_its_own():
     train(build=lambda: fully_shard(net(Shift())))
 
 
+def with_a_buffer_that_only_rank_0_trains():
+    def follow(shift, inputs, output):
+        shift.by.lerp_(inputs[0].detach().mean(0), 0.5)
+
+    (shift := Shift()).register_forward_hook(follow)
+    train(build=lambda: DistributedDataParallel(net(shift)))
+
+
 def with_one_rank_in_eval_mode():
     train(build=lambda: DistributedDataParallel(net(nn.Dropout())).train(dist.get_rank() == 1))
 
@@ -55,6 +61,7 @@ def with_a_layer_that_is_never_reset():
     ("target", "name", "words"),
     [
         (with_a_buffer_of_its_own, "different-models", "They differ in `1.by`"),
+        pytest.param(with_a_buffer_that_only_rank_0_trains, "different-models", "away", marks=slow),
         pytest.param(with_one_rank_in_eval_mode, "different-models", "0 is in eval", marks=slow),
         pytest.param(with_a_teacher_of_its_own, "different-models", "not trained", marks=slow),
         pytest.param(with_a_layer_that_is_never_reset, "uninitialised", "`2.weight`", marks=slow),
@@ -70,13 +77,19 @@ def test_the_ranks_hold_different_models(on_cpu, target, name, words):
 def test_what_may_differ_is_left_alone(on_cpu):
     def build():
         model = net(nn.BatchNorm1d(24), Shift(is_used=False))
-        model.average = [
-            copy.deepcopy(model).apply(lambda part: torch.manual_seed(dist.get_rank()))
-        ]
-        model.average[0][0].reset_parameters()
-        return fully_shard(model)
+        model[2].average = nn.Linear(2, 2).requires_grad_(False)
+        model[2].average.weight.fill_(dist.get_rank())
+        return model
 
-    assert "model" in [row.kind for row in on_cpu.check(train, build=build).compared]
+    def average(model):
+        for parameter in filter(lambda p: p.requires_grad, model.parameters()):
+            dist.all_reduce(parameter.grad.div_(ranks()))
+
+    def trained(parameters):
+        return torch.optim.SGD([p for p in parameters if p.requires_grad], lr=0.1)
+
+    checked = on_cpu.check(train, build=build, edit=average, optimizer=trained)
+    assert "model" in [row.kind for row in checked.compared]
 
 
 class Augmented(data.Dataset):

@@ -62,6 +62,8 @@ class Forward:
         self.rows = rows(arguments)
         self.inner_outputs: dict[str, Piece] = {}
         """Of its modules, where they are asked for."""
+        self.unsynced: Tensors = {}
+        """This rank's own buffers, which DDP has replaced with those of the first."""
         self._hooked: dict[str, tuple[torch.Tensor, set[int]]] = {}
 
     def finish(self, result: Any) -> None:

@@ -69,7 +69,9 @@ class StepCheck:
         self.gaps += links.gaps
         self.replay = Replay(recorded, peers, real, links, recorder.log)
         self._outputs, self.expected = self.replay.run(self._share)
-        everyones = self._by_rank(self.replay.terms(self.edits.scale))
+        everyones = self._by_rank(
+            [] if recorded.cleared_at else self.replay.terms(self.edits.scale)
+        )
         self.terms = [everyones[rank] for rank in self._seen.data_ranks]
         self._seen.precision = max(peers.gather(self._precision()), key=tolerances.PRECISIONS.index)
 

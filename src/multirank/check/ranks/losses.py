@@ -6,6 +6,7 @@ From the loss down, sums, means and constant factors are followed. A term begins
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -41,6 +42,8 @@ class _Flow:
     is_averaged: bool = False
     is_past_a_term: bool = False
     mark: float = 0.0
+    divisor: float = 0.0
+    """Of a mean over targets: the sum of their classes' weights."""
 
 
 class Tap:
@@ -82,7 +85,9 @@ class Tap:
             if flow := self._flows[node] if self._flows[node].total else None:
                 name = self._name(node)
                 is_by_row = flow.length == rows or _OF_TARGETS.match(node.name())
-                how = flow.count, rows if is_by_row else 0, flow.is_even, flow.is_averaged
+                is_even = flow.is_even or bool(flow.divisor)
+                count = flow.divisor or flow.count
+                how = count, rows if is_by_row else 0, is_even, flow.is_averaged
                 found.append(
                     Term((name, seen[name]), flow.total, *how, line, flow.mark, *self._below(node))
                 )
@@ -103,6 +108,7 @@ class Tap:
             self._add(flow, outputs[0], None)
             flow.mark, flow.is_past_a_term = _mark(given), True
         onward = _Flow(is_even=flow.is_even, is_past_a_term=flow.is_past_a_term)
+        onward.divisor = _divisor(node) or flow.divisor
         onward.is_averaged = flow.is_averaged or _reduction(node) == _MEAN
         onward.is_even &= name != "MeanBackward1"  # one process might pad, and weigh rows alike
         for (following, _), gradient in zip(node.next_functions, inputs, strict=False):
@@ -113,6 +119,7 @@ class Tap:
         flow = self._flows[node]
         flow.is_even &= way.is_even
         flow.is_averaged |= way.is_averaged
+        flow.divisor = way.divisor or flow.divisor
         flow.is_past_a_term |= way.is_past_a_term
         is_a_models_loss = self._is_in_a_model(node) and gradient.numel() == 1  # its replay's
         if not (node in self._followed or way.is_past_a_term or is_a_models_loss):
@@ -126,7 +133,7 @@ class Tap:
             weights = weights.sum(classes - 2**64 * (classes >= 2**63), dtype=torch.float32)
         weights = weights[weights != 0].double().cpu()
         if len(weights):
-            flow.total += float(weights.sum())
+            flow.total += float(weights.abs().sum())
             flow.count = max(flow.count, len(weights))
             flow.is_even &= float(weights.max() - weights.min()) <= 1e-5 * abs(float(weights[0]))
 
@@ -197,6 +204,13 @@ def _has_only_its_own_part(node: Node, gather: Exchange) -> bool:
 def _reduction(node: Node) -> int:
     """As torch numbers them; 0 for a node that makes no one number of many."""
     return _MEAN if node.name().startswith("MeanB") else getattr(node, "_saved_reduction", 0)
+
+
+def _divisor(node: Node) -> float:
+    with contextlib.suppress(RuntimeError):  # a checkpoint gives what was saved only once
+        if node.name().startswith("NllLoss") and _reduction(node) == _MEAN:
+            return float(layouts.local(node._saved_total_weight))
+    return 0.0
 
 
 def _varies(name: str, given: torch.Tensor, got: torch.Tensor) -> bool:

@@ -105,8 +105,12 @@ class Recorder:
             self.frozen[key] = line, sameness.frozen(module)
 
     def buffers_were_synced(self) -> None:
-        if self._running:
-            self._running.reference.read_buffers_anew()
+        if forward := self._running:
+            before = sameness.kept(forward, is_first=False)
+            forward.reference.read_buffers_anew()
+            now = sameness.kept(forward, is_first=False)
+            own = {name: value for name, value in before.items() if torch.is_tensor(value)}
+            forward.unsynced = {n: v for n, v in own.items() if not torch.equal(v, now[n])}
 
     def begin_forward(self, module: nn.Module, args: Any, kwargs: Any) -> Forward:
         held = self.models.called(module)

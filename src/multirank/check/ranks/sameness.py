@@ -7,7 +7,8 @@ So a difference counts only if the model, given another rank's, computes somethi
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -58,7 +59,9 @@ def of_passes(
     firsts = {forward.held[0].name: forward for forward in passes[::-1]}
     for name in sorted(set.intersection(*peers.gather(set(firsts)))):
         forward, place = firsts[name], peers.ranks.index(twin)
-        mine = _settings(forward, is_first)
+        if not is_first and peers.any(bool(forward.unsynced)):
+            yield from _thrown_away(step, forward, peers.rank)
+        mine = kept(forward, is_first)
         digests = {name: _digest(value) for name, value in mine.items()}
         theirs = peers.gather(digests)[place]
         own = [name for name in mine if theirs.get(name, digests[name]) != digests[name]]
@@ -76,6 +79,22 @@ def of_passes(
         causes = [n for n, one in tried.items() if _change(forward, plain, one) > _NO_CHANGE]
         if size > _NO_CHANGE:
             yield _different(step, forward, causes or own, size, (twin, peers.rank), values)
+
+
+def _thrown_away(step: int, forward: Forward, rank: int) -> Iterator[Gap]:
+    if (size := _change(forward, _outputs(forward, {}), forward.unsynced)) > _NO_CHANGE:
+        names = list(forward.unsynced)
+        text = f"what rank {rank} has learnt in {some_of([f'`{name}`' for name in names])} is "
+        text += "thrown away, as DDP gives every rank the buffers of rank 0."
+        reason = "the model updates a buffer from its own batch. Reduce that across ranks first"
+        gap = Gap(step, "model", names[0], size, allowed=0, reason=reason, text=text)
+        yield replace(gap, line=forward.site)
+
+
+def are_used(passes: Sequence[Forward], names: Collection[str]) -> bool:
+    """Whether an output rests on any of these weights."""
+    firsts = {forward.held[0].name: forward for forward in passes[::-1]}.values()
+    return sum(_change(each, _outputs(each, {}), dict.fromkeys(names)) for each in firsts) > 0
 
 
 def _different(
@@ -128,7 +147,7 @@ def never_set(passes: Sequence[Forward], unset: Unset, peers: Peers) -> Iterator
             yield gap
 
 
-def _settings(forward: Forward, is_first: bool) -> dict[str, Any]:
+def kept(forward: Forward, is_first: bool) -> dict[str, Any]:
     """After the first step, a plain attribute may hold what a rank has kept of its own data."""
     return {
         name: home[key]

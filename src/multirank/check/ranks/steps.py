@@ -45,7 +45,11 @@ class Steps:
 
     def number(self, optimizer: Optimizer) -> int:
         """Of its next step, as the script counts: a new optimizer goes on from the old one."""
-        return self._taken[self._recorder.key(optimizer)] + self._skipped + 1
+        return max(map(self._taken.__getitem__, self._names(optimizer))) + self._skipped + 1
+
+    def _names(self, optimizer: Optimizer) -> list[str]:
+        held = self._recorder.held(parameters_of(optimizer))
+        return [self._recorder.key(optimizer), *(one.name for one in held)]
 
     def is_real(self, optimizer: Optimizer) -> bool:
         """A step that follows no backward pass only sets up state."""
@@ -83,7 +87,8 @@ class Steps:
 
     def after_step(self, optimizer: Optimizer) -> None:
         key, number = self._recorder.key(optimizer), self.number(optimizer)
-        self._taken[key] += 1
+        for name in self._names(optimizer):
+            self._taken[name] = number - self._skipped
         self._passes_at_step[key] = self._passes
         pieces = {o.name: (o, o.weight()) for o in self._recorder.held(parameters_of(optimizer))}
         self._after |= pieces

@@ -201,6 +201,10 @@ class Watcher:
                 seen.not_compared.add("the values that weights are given after the meta device")
         layouts.wholes(weights)
         check = StepCheck(step, recorded, recorder, peers, {id(one.parameter) for one in held})
+        untrained = {gap.name for gap in replicas if gap.size} - check.expected.keys()
+        untrained = set().union(*peers.gather(untrained))
+        if untrained and not peers.any(sameness.are_used(recorded.passes, untrained)):
+            replicas = [gap for gap in replicas if gap.name not in untrained]  # such as an average
         is_off = [any(g.is_beyond(seen.precision) for g in gaps) for gaps in (replicas, check.gaps)]
         if peers.any(all(is_off) and not seen.wrappers):
             raise NotChecked("no wrapper was seen, and the ranks seem to split the model by hand")

@@ -6,7 +6,10 @@ optimizer reduced them, it is handed their gradients and weights, and the script
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import math
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +20,7 @@ from torch.optim import Optimizer
 
 from multirank.check import scale
 from multirank.check.ranks import steps
+from multirank.check.ranks.forward import Forward
 from multirank.check.ranks.peers import Peers
 from multirank.check.ranks.recorder import Recorder
 from multirank.check.ranks.replay import Replay
@@ -56,6 +60,8 @@ class Witness:
         self._taken: Counter[str] = Counter()
         self._terms: list[Term] = []
         self._hook_gain = 1.0
+        self._stepping = contextlib.ExitStack()
+        self._replayed: weakref.WeakKeyDictionary[Forward, int] = weakref.WeakKeyDictionary()
         self._given: dict[str, bool] = {}
         """By optimizer: whether the gradients that it was handed have a sure size."""
 
@@ -65,13 +71,15 @@ class Witness:
         if recorded.backward_passes == 1:
             self._terms = []
         # Passes are replayed as they come, as the script may edit gradients after any of them.
-        fresh = replace(recorded, passes=recorder.reached(), direct=[])
+        fresh = replace(recorded, passes=[*map(copy.copy, recorder.reached())], direct=[])
+        for forward, original in zip(fresh.passes, recorder.reached(), strict=True):
+            forward.received = original.received[self._replayed.get(original, 0) :]
+            self._replayed[original] = len(original.received)
+        fresh.passes = [forward for forward in fresh.passes if forward.received]
         replay = Replay(fresh, Peers.alone(), (), Links(), recorder.log)
         replay.run(1)
         self._terms += replay.terms(recorder.edits.scale)
         self._hook_gain, recorded.terms = replay.hook_gain, []
-        for forward in fresh.passes:
-            forward.received = []
         for (key, step), handed in self._handed.items():
             if step == self._taken[key] + 1:
                 self._given[key] = self._put_in(handed)
@@ -100,6 +108,7 @@ class Witness:
         recorder, key = self._recorder, self._recorder.key(optimizer)
         recorder.take()
         self._taken[key] += 1
+        self._stepping.enter_context(reference.eager())
         weighed = Weighed(key, self._taken[key], [self._terms], rates=steps.rates(optimizer))
         self._seen.weighed.append(replace(weighed, hook_gain=self._hook_gain))
         if not (handed := self._handed.get((key, self._taken[key]))):
@@ -147,6 +156,7 @@ class Witness:
     @torch.no_grad()
     def after_step(self, optimizer: Optimizer) -> None:
         key = self._recorder.key(optimizer)
+        self._stepping.close()
         if (handed := self._handed.get((key, self._taken[key]))) and handed.after is not None:
             held = self._recorder.held(parameters_of(optimizer))
             expected = layouts.wholes({one.name: one.weight() for one in held})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import itertools
@@ -34,17 +35,24 @@ def flash_attn_func(
     """Each is (batch, position, head, width). A mask is aligned with the last position."""
     if asked := [name for name, value in others.items() if torch.is_tensor(value) or value]:
         raise NotImplementedError(f"flash-attn's {asked[0]} needs a GPU")
+    allowed = _band(q.size(1), k.size(1), window_size[0], 0 if causal else window_size[1])
+    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    return _attend(q, k, v, allowed, dropout_p, softmax_scale)
+
+
+def _band(queries: int, keys: int, before: int, after: int) -> Tensor:
+    """A negative reach has no limit."""
+    ahead = torch.arange(keys)[None] - (torch.arange(queries) + keys - queries)[:, None]
+    return ((ahead >= -before) | (before < 0)) & ((ahead <= after) | (after < 0))
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, allowed: Tensor, dropout: float, scale: float | None
+) -> Tensor:
     if not torch.compiler.is_compiling():
         active.note("flash attention")
-    own, theirs = torch.arange(q.size(1)) + k.size(1) - q.size(1), torch.arange(k.size(1))
-    ahead = theirs[None] - own[:, None]
-    before, after = window_size[0], 0 if causal else window_size[1]
-    allowed = ((ahead >= -before) | (before < 0)) & ((ahead <= after) | (after < 0))
-    k, v = (each.repeat_interleave(q.size(2) // each.size(2), 2) for each in (k, v))
-    heads = (each.transpose(1, 2) for each in (q, k, v))
-    result = functional.scaled_dot_product_attention(
-        *heads, allowed, dropout_p, scale=softmax_scale
-    )
+    k, v = (each.repeat_interleave(q.size(1) // each.size(1), 1) for each in (k, v))
+    result = functional.scaled_dot_product_attention(q, k, v, allowed, dropout, scale=scale)
     return result.transpose(1, 2).contiguous()
 
 
@@ -90,9 +98,44 @@ def flash_attn_varlen_qkvpacked_func(
 
 
 def _varlen_attn(*args: Any, scale: float | None = None, **options: Any) -> Tensor:
-    options.pop("enable_gqa", None)
+    options = {k: v for k, v in options.items() if k not in ("enable_gqa", "num_splits")}
     causal = options.pop("is_causal", False)
     return flash_attn_varlen_func(*args, softmax_scale=scale, causal=causal, **options)
+
+
+def _for_transformers(
+    module: Any, q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """Each is (batch, head, position, width). Packed sequences show in their positions."""
+    causal = options.get("is_causal")
+    causal = getattr(module, "is_causal", True) if causal is None else causal
+    reach = (options.get("sliding_window") or 0) - 1
+    allowed = _band(q.size(2), k.size(2), reach, 0 if causal else reach)[None, None]
+    if padding is not None:
+        allowed = allowed & padding[:, None, None, : k.size(2)].bool()
+    elif (places := options.get("position_ids")) is not None and places.shape[1:] == k.shape[2:3]:
+        texts = (places == places.min()).cumsum(1)
+        allowed = allowed & (texts[:, None, -q.size(2) :, None] == texts[:, None, None, :])
+    return _attend(q, k, v, allowed, options.get("dropout", 0.0), options.get("scaling")), None
+
+
+@functools.cache
+def _in_place_of_flash(config: Any) -> None:
+    real = config._attn_implementation
+
+    def chosen(instance: Any) -> Any:
+        return _registered() if "flash" in str(name := real.fget(instance)) else name
+
+    config._attn_implementation = property(chosen, real.fset)
+
+
+@torch._dynamo.assume_constant_result
+def _registered() -> str:
+    from transformers import AttentionInterface, masking_utils
+
+    AttentionInterface.register("stand_in", _for_transformers)
+    masking_utils.AttentionMaskInterface.register("stand_in", masking_utils.flash_attention_mask)
+    return "stand_in"
 
 
 class _Finder:
@@ -104,6 +147,9 @@ class _Finder:
             frame = frame.f_back
         if name in _MODULES and "-packages/" not in frame.f_code.co_filename:
             return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if name == "transformers.modeling_utils":
+            configs = importlib.import_module("transformers.configuration_utils")
+            _in_place_of_flash(configs.PretrainedConfig)
         return None
 
     def create_module(self, spec: Any) -> None:

@@ -26,8 +26,9 @@ def add() -> None:
     torch._C._set_sdp_use_math = lambda _: allow(True)
     _LIBRARIES.append(library := torch.library.Library("aten", "IMPL"))
     for packet in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm):
-        if "dtype" in packet.overloads() and not packet.dtype.has_kernel_for_dispatch_key("CPU"):
-            library.impl(packet.dtype, functools.partial(_in_that_dtype, packet.default), "CPU")
+        for name in {"dtype", "dtype_out"}.intersection(packet.overloads()):
+            if not (operator := getattr(packet, name)).has_kernel_for_dispatch_key("CPU"):
+                library.impl(operator, functools.partial(_in_that_dtype, packet.default), "CPU")
     for name in ("reduce_scatter_tensor", "reduce_scatter_single", "all_gather_into_tensor"):
         if real := getattr(dist, name, None):
             setattr(dist, name, _with_a_future(real))
@@ -35,9 +36,10 @@ def add() -> None:
     dispatch.ahead_of_kernels(dict.fromkeys(reductions, _multiplied_first))
 
 
-def _in_that_dtype(operator: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+def _in_that_dtype(operator: Any, *args: Any, out: Any = None, **kwargs: Any) -> torch.Tensor:
     *tensors, dtype = args
-    return operator(*(tensor.to(dtype) for tensor in tensors), **kwargs)
+    result = operator(*(tensor.to(dtype) for tensor in tensors), **kwargs)
+    return result if out is None else out.resize_as_(result).copy_(result)
 
 
 def _multiplied_first(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,13 +74,15 @@ def _with_a_future(real: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(real)
     def collective(*args: Any, **kwargs: Any) -> Any:
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.") or len(args) < 2:
+        if torch.compiler.is_dynamo_compiling() or len(args) < 2:
+            return real(*args, **kwargs)
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(("torch.", "multirank.")):
             return real(*args, **kwargs)
         flat = [tensor.view(-1) if tensor.is_contiguous() else tensor for tensor in args[:2]]
         work = real(*flat, *args[2:], **kwargs)
         return work and work.wait() and _Finished(args[0])
 
-    return torch._dynamo.disable(collective)
+    return collective
 
 
 class _Sum(torch.autograd.Function):

@@ -75,6 +75,10 @@ class Weighed:
         counts = [term.count for own in self.terms for term in own if term.key == key]
         return sum(counts) / (len(self.terms) if self.is_shared(key) else 1)
 
+    def is_opaque(self, key: Key) -> bool:
+        terms = [term for own in self.terms for term in own if term.key == key]
+        return all(term.count == 1 and not term.is_averaged for term in terms)
+
     def heaviest(self) -> Key | None:
         totals = self.totals()
         return max(totals, key=lambda key: abs(totals[key]), default=None)
@@ -133,7 +137,9 @@ def judge(steps: Sequence[Weighed], witness: Sequence[Weighed]) -> Verdict:
                 off[key] = value
         if unsteady:
             names = ", ".join(sorted({_spoken(key) for key in unsteady}))
-            verdict.not_compared.add(f"the weight of {names} in the loss, which varies with data")
+            verdict.not_compared.add(
+                f"the weight of {names} in the loss, which varies or is hidden"
+            )
         if off:
             verdict.gaps += _gaps(first, off, is_whole=off.keys() >= ratios[0].keys() - unsteady)
     return verdict
@@ -155,7 +161,8 @@ def _ratios(ranks: Weighed, alone: Weighed) -> dict[Key, float | None]:
         ratio = sums[0] * factor / sums[1] if sums[1] else math.inf
         ratios[name, -1] = 1.0 if _near(ratio, 1, 1e-6) else math.inf
     for key in (key for key in found if key[0] not in uneven):
-        if key not in expected:
+        # A function of the script's own may hide a sum, which summing over ranks would suit.
+        if key not in expected or (ranks.is_opaque(key) and (ranks.factor or 1) > 1):
             ratios[key] = None
             continue
         growths = [1.0] if is_edited else more_data(ranks, alone, key)

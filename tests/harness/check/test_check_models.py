@@ -64,6 +64,11 @@ def split_classes():
         )
 
 
+def split_outputs():
+    model = split(mlp(), **{"2": tp.ColwiseParallel()})
+    train(model, lambda: model(torch.randn(8, 16)).square().sum(), own_data=False)
+
+
 def split_batch():
     plan = {
         "0": tp.ColwiseParallel(input_layouts=Shard(0)),
@@ -174,6 +179,7 @@ def sparse_embedding():
         divided_heads,
         split_classes,
         split_batch,
+        pytest.param(split_outputs, marks=pytest.mark.slow),
         convolutions,
         recurrent,
         torchs_transformer,

@@ -100,10 +100,12 @@ class Forward:
                 outputs = self._outputs(self.reference.model(*args, **kwargs))
             wanted = dict.fromkeys(path for path, _ in self.received)
             for path in wanted:
+                if path in outputs:
+                    outputs[path] = self._own_part(outputs[path], self.outputs[path].whole.shape)
                 if path not in outputs or outputs[path].shape != self.outputs[path].whole.shape:
                     raise NotChecked(
                         f"{path} has another shape on one process, or is missing there. An output "
-                        "that is split across ranks can be followed as a DTensor "
+                        "that is split unevenly, or in two ways, can be followed as a DTensor "
                         "(use_local_output=False), and not as a plain tensor"
                     )
                 tensor, at_first = self._hooked[path]
@@ -111,6 +113,19 @@ class Forward:
                     if key not in at_first and not layouts.is_wrappers_hook(hook):
                         outputs[path].register_hook(hook)
             yield parameters, {path: outputs[path] for path in wanted}
+
+    def _own_part(self, whole: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        """Of an output that TP leaves split, as a plain tensor."""
+        peers = max((one.tensor_peers for one in self.held), key=len)
+        split = [
+            d for d, pair in enumerate(zip(whole.shape, shape, strict=False)) if len({*pair}) > 1
+        ]
+        if len(split) != 1 or whole.size(split[0]) != shape[split[0]] * len(peers):
+            return whole
+        part = whole.chunk(len(peers), split[0])[peers.index(torch.distributed.get_rank())]
+        # The ranks' replays are averaged, and these parts must add up.
+        part.register_hook(lambda gradient: gradient * len(peers))
+        return part
 
     def _as_input(self, piece: _Input) -> torch.Tensor:
         device = self.device if self.is_wrapped else piece.local.device

@@ -65,6 +65,8 @@ class StepCheck:
         # Where TP ranks each have a part of the batch, their gradients add up.
         shares = self._data_ranks if self._is_split_over_tp else peers.count
         self._share = 1 / shares / self.edits.scale
+        if peers.count > self._data_ranks and not self._is_split_over_tp:
+            self._add_up_partial_gradients()
         links = stages.join(step, recorded.passes, peers)
         self.gaps += links.gaps
         self.replay = Replay(recorded, peers, real, links, recorder.log)
@@ -84,6 +86,17 @@ class StepCheck:
             return found
         everyones = self._by_rank(self._digests())
         return widest if all(everyones[rank] == everyones[widest[0]] for rank in widest) else found
+
+    def _add_up_partial_gradients(self) -> None:
+        """Where TP ranks have one plain output and different gradients for it, each has a part."""
+        received = [(f.outputs[p], g) for f in self.recorded.passes for p, g in f.received]
+        plain = [(output, gradient) for output, gradient in received if not gradient.gather]
+        mine = [(compare.digest(output.local), compare.digest(g.local)) for output, g in plain]
+        everyones = self._by_rank(mine)
+        theirs = zip(*(everyones[rank] for rank in self.tensor_peers), strict=False)
+        for (_, gradient), pairs in zip(plain, theirs, strict=False):
+            if len({output for output, _ in pairs}) == 1 < len(set(pairs)):
+                gradient.gathered = gradient.whole * len(pairs)  # as the replays are averaged
 
     def _digests(self) -> list[bytes]:
         return [digest for forward in self.recorded.passes for digest in forward.input_digests()]
@@ -214,6 +227,7 @@ class StepCheck:
         gaps = self._explained(gaps, found)
         # A narrow parameter's gradient is rounded to its dtype again, after any sum.
         wide = {n for n in expected if held[n].reduced.itemsize > 2 < held[n].parameter.itemsize}
+        wide = wide if self._data_ranks > 1 else set()
         in_bf16 = {name for name in wide if held[name].computed == torch.bfloat16}
         to_be_wide = {name: gradient for name, gradient in expected.items() if name in wide}
         gaps += compare.reductions(step, found, to_be_wide, in_bf16)

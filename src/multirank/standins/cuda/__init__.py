@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 
 from multirank.standins import active
-from multirank.standins.cuda import attention, devices, kernels, machine
+from multirank.standins.cuda import attention, devices, kernels, libraries, machine
 
 NAME = "CUDA"
 
@@ -20,3 +20,4 @@ def stand_in(gpus: int) -> None:
     machine.show_gpus(gpus)
     kernels.add()
     attention.offer()
+    libraries.adapt()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.machinery
 import itertools
@@ -119,8 +118,8 @@ def _for_transformers(
     return _attend(q, k, v, allowed, options.get("dropout", 0.0), options.get("scaling")), None
 
 
-@functools.cache
-def _in_place_of_flash(config: Any) -> None:
+def in_place_of_flash(config: Any) -> None:
+    """For transformers' class of configs."""
     real = config._attn_implementation
 
     def chosen(instance: Any) -> Any:
@@ -147,9 +146,6 @@ class _Finder:
             frame = frame.f_back
         if name in _MODULES and "-packages/" not in frame.f_code.co_filename:
             return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        if name == "transformers.modeling_utils":
-            configs = importlib.import_module("transformers.configuration_utils")
-            _in_place_of_flash(configs.PretrainedConfig)
         return None
 
     def create_module(self, spec: Any) -> None:

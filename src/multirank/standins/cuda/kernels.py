@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import _init_utils
 from torch.nn.parallel import DistributedDataParallel
 
 from multirank.standins import active, arithmetic, dispatch
@@ -21,6 +22,7 @@ def add() -> None:
     arithmetic.through_fp32()
     nn.SyncBatchNorm.forward = _synchronized(nn.SyncBatchNorm.forward)
     DistributedDataParallel._passing_sync_batchnorm_handle = lambda *_: None
+    _init_utils._check_module_states_for_sync_module_states = lambda _: None
     # A script may allow only kernels that the CPU has not.
     allow = torch._C._set_sdp_use_math
     torch._C._set_sdp_use_math = lambda _: allow(True)

@@ -26,7 +26,7 @@ CATALOGUE = "fixtures/catalogue.json"
 CATALOGUE_PAGE = "docs/catalogue.md"
 UNREPORTED = "docs/{}.md"
 RELEASE_SETS = "releases/sets.ini"
-PREFLIGHT, REDUCING = "fixtures.preflight.small", "fixtures.grid.reducing"
+PREFLIGHT, REDUCING = "fixtures.preflight.planning", "fixtures.grid.reducing"
 SETTINGS = ("pytest.ini", "pairs.txt", "default.txt", "smoke.txt")
 """Besides Python's, the files that decide what a run does."""
 BYSTANDERS = ("benchmark", "scripts", "tests/harness")

@@ -1,22 +1,20 @@
-"""A user's job: its recipe, how it lays out its ranks, and what is worked out of it."""
+"""A user's job: its config, its recipe, and how it lays out its ranks."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from multirank.base.errors import BadInput
-from multirank.bugs.marker import Bug
-from multirank.launch.driver.caller import Caller
 from multirank.recipe import GRIDS_OWN, KINDS, LOW_BIT, Recipe
 
 _FROM_THE_CONFIG = ("llama", "tied", "moe", *KINDS["shape"])
 # What is added to a recipe that has the first, in this order.
 _DEFAULTS = {
-    "!ddp !fsdp1 !fsdp2 experts|context": "fsdp2",
+    "!ddp !fsdp1 !fsdp2 context": "fsdp2",
+    "!ddp !fsdp1 !fsdp2 !tp experts": "fsdp2",
     "!ddp !fsdp1 !fsdp2 !tp !pipeline": "ddp",
     "pipeline !1f1b": "gpipe",
     "!mixed !bf16": "fp32",
@@ -36,6 +34,10 @@ class TrainingJob:
     tp: int
     replicas: int
     stages: int = 1
+    ep: int | None = None
+    """Of the ranks for shards and TP, how many hold different experts. None is as many as can."""
+    selective: bool = False
+    """Whether recomputation keeps the results that cost most."""
 
     @property
     def ranks(self) -> int:
@@ -45,67 +47,60 @@ class TrainingJob:
         names = ("shards", "TP", "replicas", "stages")
         counts = zip((self.shards, self.tp, self.replicas, self.stages), names, strict=True)
         layout = " x ".join(f"{count} {name}" for count, name in counts if count > 1)
+        layout += f", experts over {self.ep}" if self.ep else ""
         return f"{self.recipe} on {self.ranks} ranks ({layout})"
 
 
-@dataclass
-class Plan:
-    """What is worked out before any rank starts."""
-
-    job: str
-    recipe: Recipe
-    """The job's, with what its config and its sizes add."""
-    refusals: list[str]
-    """Why the real sizes cannot work."""
-    advice: list[str]
-    cannot_check: str = ""
-    train: Callable[[Caller, Path], None] | None = None
-    """Trains the small job that stands for the real one, and raises if that goes wrong."""
-    small: str = ""
-    """That job, in words."""
-    bugs: list[Bug] = field(default_factory=list)
-    """Those that the small job is expected to meet."""
-    unmatched: list[str] = field(default_factory=list)
-    """What the real job has and the small one lacks, so that its passing would say too little."""
-    not_shown: list[str] = field(default_factory=list)
-
-
 def lay_out(
-    text: str, size: int, tp: int | None = None, replicas: int | None = None
+    text: str,
+    size: int,
+    tp: int | None = None,
+    replicas: int | None = None,
+    stages: int | None = None,
+    ep: int | None = None,
+    selective: bool = False,
 ) -> TrainingJob:
     """Raises BadInput, with the cause."""
     counts = {"world-size": (size, 2), "tp": (tp, 1), "replicas": (replicas, 1)}
+    counts |= {"stages": (stages, 1), "ep": (ep, 1)}
     for option, (count, least) in counts.items():
         if count is not None and count < least:
             raise BadInput(f"--{option} must be {least} or more, not {count}")
-    recipe = _recipe(text, tp or 1, replicas or 1)
+    implied = {"tp": (tp or 1) > 1, "pipeline": (stages or 1) > 1, "experts": (ep or 1) > 1}
+    implied["recompute"] = selective
+    recipe = _recipe(text, [word for word in implied if implied[word]], replicas or 1)
     name = "-".join(word for word in recipe.given if word in KINDS["parallelism"])
     if recipe.has("tp !ddp !fsdp1 !fsdp2 !pipeline"):
         tp = tp or size
-    if recipe.has("tp") and (tp or 1) < 2:
-        raise BadInput(f"{name} needs --tp, of 2 or more")
-    tp = tp or 1
-    replicas = replicas or (max(size // tp, 1) if recipe.has("ddp !pipeline") else 1)
-    if recipe.has("hsdp") and replicas < 2:
-        raise BadInput(f"{name} needs --replicas, of 2 or more")
-    rest, left = divmod(size, tp * replicas)
+    if recipe.has("pipeline") and stages is None:
+        is_alone = recipe.has("!fsdp1 !fsdp2") and (replicas or recipe.has("!ddp"))
+        stages = max(size // ((tp or 1) * (replicas or 1)), 2) if is_alone else 2
+    tp, stages = tp or 1, stages or 1
+    replicas = replicas or (max(size // (tp * stages), 1) if recipe.has("ddp") else 1)
+    needed = {"tp": ("tp", tp), "hsdp": ("replicas", replicas), "pipeline": ("stages", stages)}
+    for word, (option, count) in (needed | {"experts": ("ep", ep or 2)}).items():
+        if recipe.has(word) and count < 2:
+            raise BadInput(f"{name} needs --{option}, of 2 or more")
+    others = f"{tp} TP x {replicas} replicas" + f" x {stages} stages" * (stages > 1)
+    shards, left = divmod(size, tp * replicas * stages)
     if left:
-        raise BadInput(f"--world-size {size} does not divide by {tp} TP x {replicas} replicas")
-    if recipe.has("fsdp1|fsdp2|pipeline") != (rest > 1):
-        problem = "no ranks" if rest == 1 else f"{rest} times as many ranks, and no FSDP,"
-        raise BadInput(f"{name} with {tp} TP x {replicas} replicas leaves {problem} to shard over")
-    shards = rest if recipe.has("fsdp1|fsdp2") else 1
-    return TrainingJob(recipe, shards, tp, replicas, rest // shards)
+        raise BadInput(f"--world-size {size} does not divide by {others}")
+    if recipe.has("fsdp1|fsdp2") != (shards > 1):
+        problem = "no ranks" if shards == 1 else f"{shards} times as many ranks, and no FSDP,"
+        raise BadInput(f"{name} with {others} leaves {problem} to shard over")
+    ep = ep if recipe.has("experts") else None
+    if ep and (ep % tp or shards * tp % ep):
+        raise BadInput(f"--ep {ep} must be a multiple of {tp} TP, and divide {shards * tp} ranks")
+    return TrainingJob(recipe, shards, tp, replicas, stages, ep, selective)
 
 
-def _recipe(text: str, tp: int, replicas: int) -> Recipe:
+def _recipe(text: str, implied: list[str], replicas: int) -> Recipe:
     try:
         recipe = Recipe.parse(text).without(*GRIDS_OWN, *_FROM_THE_CONFIG)
     except ValueError as error:
         raise BadInput(str(error)) from None
-    if tp > 1:
-        recipe = recipe.plus("tp")
-    elif replicas > 1 and recipe.has("fsdp2"):
+    recipe = recipe.plus(*implied)
+    if replicas > 1 and recipe.has("fsdp2 !tp"):
         recipe = recipe.plus("fsdp2", "hsdp")
     for wanted, word in _DEFAULTS.items():
         recipe = recipe.plus(word) if recipe.has(wanted) else recipe

@@ -43,6 +43,8 @@ class Forward:
         """Each gradient that backward has brought to an output from outside this pass."""
         self.discarded: set[str] = set()
         """Parameters whose gradients from this pass were meant for no optimizer."""
+        self.partial: set[str] = set()
+        """Outputs of whose gradient each TP rank has a part."""
         self.stage: int | None = None
         """Its place in a pipeline."""
         self.divisor: int | None = None
@@ -101,7 +103,8 @@ class Forward:
             wanted = dict.fromkeys(path for path, _ in self.received)
             for path in wanted:
                 if path in outputs:
-                    outputs[path] = self._own_part(outputs[path], self.outputs[path].whole.shape)
+                    _allow_backward(outputs[path])
+                    outputs[path] = self._own_part(outputs[path], path)
                 if path not in outputs or outputs[path].shape != self.outputs[path].whole.shape:
                     raise NotChecked(
                         f"{path} has another shape on one process, or is missing there. An output "
@@ -114,15 +117,16 @@ class Forward:
                         outputs[path].register_hook(hook)
             yield parameters, {path: outputs[path] for path in wanted}
 
-    def _own_part(self, whole: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        """Of an output that TP leaves split, as a plain tensor."""
+    def _own_part(self, output: torch.Tensor, path: str) -> torch.Tensor:
+        """Of an output that TP leaves split as a plain tensor, or whose gradient it does."""
         peers = max((one.tensor_peers for one in self.held), key=len)
-        split = [
-            d for d, pair in enumerate(zip(whole.shape, shape, strict=False)) if len({*pair}) > 1
-        ]
-        if len(split) != 1 or whole.size(split[0]) != shape[split[0]] * len(peers):
-            return whole
-        part = whole.chunk(len(peers), split[0])[peers.index(torch.distributed.get_rank())]
+        shape = self.outputs[path].whole.shape
+        split = [dim for dim, size in enumerate(shape[: output.dim()]) if size != output.size(dim)]
+        if len(split) == 1 and output.size(split[0]) == shape[split[0]] * len(peers):
+            output = output.chunk(len(peers), split[0])[peers.index(torch.distributed.get_rank())]
+        elif path not in self.partial:
+            return output
+        part = output.view_as(output)
         # The ranks' replays are averaged, and these parts must add up.
         part.register_hook(lambda gradient: gradient * len(peers))
         return part
@@ -140,6 +144,13 @@ class Forward:
                 if isinstance(value, torch.Tensor | list | dict) and not key.startswith("_"):
                     found |= trees.tensors(value, f"{name}.{key}", depth=1)
         return {path: tensor for path, tensor in found.items() if tensor.grad_fn is not None}
+
+
+def _allow_backward(output: torch.Tensor) -> None:
+    """Lightning puts a hook on it that refuses any backward pass but its own."""
+    for key, hook in list((output._backward_hooks or {}).items()):
+        if "lightning" in str(getattr(getattr(hook, "func", hook), "__module__", "")):
+            del output._backward_hooks[key]
 
 
 def rows(arguments: Any) -> int:

@@ -66,7 +66,7 @@ class StepCheck:
         shares = self._data_ranks if self._is_split_over_tp else peers.count
         self._share = 1 / shares / self.edits.scale
         if peers.count > self._data_ranks and not self._is_split_over_tp:
-            self._add_up_partial_gradients()
+            self._find_partial_gradients()
         links = stages.join(step, recorded.passes, peers)
         self.gaps += links.gaps
         self.replay = Replay(recorded, peers, real, links, recorder.log)
@@ -87,16 +87,15 @@ class StepCheck:
         everyones = self._by_rank(self._digests())
         return widest if all(everyones[rank] == everyones[widest[0]] for rank in widest) else found
 
-    def _add_up_partial_gradients(self) -> None:
+    def _find_partial_gradients(self) -> None:
         """Where TP ranks have one plain output and different gradients for it, each has a part."""
-        received = [(f.outputs[p], g) for f in self.recorded.passes for p, g in f.received]
-        plain = [(output, gradient) for output, gradient in received if not gradient.gather]
-        mine = [(compare.digest(output.local), compare.digest(g.local)) for output, g in plain]
+        plain = [(f, p, g) for f in self.recorded.passes for p, g in f.received if not g.gather]
+        mine = [(compare.digest(f.outputs[p].local), compare.digest(g.local)) for f, p, g in plain]
         everyones = self._by_rank(mine)
         theirs = zip(*(everyones[rank] for rank in self.tensor_peers), strict=False)
-        for (_, gradient), pairs in zip(plain, theirs, strict=False):
+        for (forward, path, _), pairs in zip(plain, theirs, strict=False):
             if len({output for output, _ in pairs}) == 1 < len(set(pairs)):
-                gradient.gathered = gradient.whole * len(pairs)  # as the replays are averaged
+                forward.partial.add(path)
 
     def _digests(self) -> list[bytes]:
         return [digest for forward in self.recorded.passes for digest in forward.input_digests()]

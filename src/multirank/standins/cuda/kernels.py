@@ -12,9 +12,16 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import _init_utils
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import dataloader
 
 from multirank.standins import active, arithmetic, dispatch
 
+_FLAT = (
+    "reduce_scatter_tensor",
+    "reduce_scatter_single",
+    "all_gather_into_tensor",
+    "all_gather_single",
+)
 _LIBRARIES: list[Any] = []
 
 
@@ -31,11 +38,23 @@ def add() -> None:
         for name in {"dtype", "dtype_out"}.intersection(packet.overloads()):
             if not (operator := getattr(packet, name)).has_kernel_for_dispatch_key("CPU"):
                 library.impl(operator, functools.partial(_in_that_dtype, packet.default), "CPU")
-    for name in ("reduce_scatter_tensor", "reduce_scatter_single", "all_gather_into_tensor"):
+    dataloader._BaseDataLoaderIter.__init__ = _apart(dataloader._BaseDataLoaderIter.__init__)
+    for name in _FLAT:
         if real := getattr(dist, name, None):
             setattr(dist, name, _with_a_future(real))
     reductions = torch.ops.c10d.allreduce_.default, torch.ops.c10d._reduce_scatter_base_.default
     dispatch.ahead_of_kernels(dict.fromkeys(reductions, _multiplied_first))
+
+
+def _apart(begin: Callable[..., None]) -> Callable[..., None]:
+    """A loader draws its seed on the CPU, which leaves a GPU's dropout as it would have been."""
+
+    @functools.wraps(begin)
+    def beginning(*args: Any, **kwargs: Any) -> None:
+        with torch.random.fork_rng([], enabled="CUDA" in active.NAMES):
+            begin(*args, **kwargs)
+
+    return beginning
 
 
 def _in_that_dtype(operator: Any, *args: Any, out: Any = None, **kwargs: Any) -> torch.Tensor:
@@ -80,7 +99,7 @@ def _with_a_future(real: Callable[..., Any]) -> Callable[..., Any]:
             return real(*args, **kwargs)
         if sys._getframe(1).f_globals.get("__name__", "").startswith(("torch.", "multirank.")):
             return real(*args, **kwargs)
-        flat = [tensor.view(-1) if tensor.is_contiguous() else tensor for tensor in args[:2]]
+        flat = [t.detach().view(-1) if t.is_contiguous() else t.detach() for t in args[:2]]
         work = real(*flat, *args[2:], **kwargs)
         return work and work.wait() and _Finished(args[0])
 

@@ -31,7 +31,7 @@ def train(recipe: str, clock: Path) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     data = torch.Generator().manual_seed(0 if plan == "tp" else dist.get_rank())
     for _ in range(_STEPS + 1):
-        if dist.get_rank() == 0:
+        if dist.get_rank() == 1:  # which the run on one rank has not
             with clock.open("a") as file:
                 print(time.perf_counter(), file=file)
         tokens, targets = torch.randint(1024, (2, *_TOKENS), generator=data)
@@ -53,7 +53,7 @@ def test_watched(torchrun: Torchrun, tmp_path: Path) -> None:
     for recipe in _RECIPES:
         torchrun(train, recipe, clock)
         plain = _seconds(clock)
-        torchrun.check(train, recipe, clock, steps=_STEPS + 1)
+        torchrun.check(train, recipe, clock, steps=_STEPS + 1, watch=0, write_in_place=True)
         watched = _seconds(clock)
         before, after = statistics.median(plain), statistics.median(watched)
         first = watched[0] / plain[0]

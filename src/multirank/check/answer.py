@@ -208,6 +208,11 @@ class Check:
             }
             own.notes |= _rates(steps[0], alone.weighed[0], own)
             return None
+        if copies > 1 and len(sums := [*filter(None, (s.as_a_plain_sum() for s in steps))]) == len(
+            steps
+        ):
+            own.gaps += scale.judge(steps, sums).gaps
+            return None
         why = str(witness.error or "it took no step there").partition("\n")[0]
         why = f"the script does not run on one rank ({why})"
         if copies == 1 or all(step.is_plain_mean() for step in steps):

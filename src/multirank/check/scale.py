@@ -83,6 +83,13 @@ class Weighed:
         totals = self.totals()
         return max(totals, key=lambda key: abs(totals[key]), default=None)
 
+    def as_a_plain_sum(self) -> Weighed | None:
+        """The witness's loss, where no constant at all is in this one that could differ there."""
+        terms = [term for own in self.terms for term in own]
+        is_sum = all(t.rows > 1 and not t.is_averaged and t.total == t.count > 1 for t in terms)
+        is_known = terms and is_sum and self.edited_at is None
+        return Weighed(self.optimizer, self.step, self.terms[:1]) if is_known else None
+
     def is_plain_mean(self) -> bool:
         key, factor = self.heaviest(), (self.factor or 0) * self.hook_gain
         return key is not None and _near(abs(self.totals()[key]) * factor, 1)

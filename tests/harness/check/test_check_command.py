@@ -12,10 +12,11 @@ SCRIPT = training_script.__file__
 
 
 def check(capsys, *words):
-    status = cli.main(["check", "--device=cpu", *words])
+    status = cli.main(["check", "--device=cpu", "--watch=1", *words])
     return status, capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_mismatch_as_data(capsys):
     status, printed = check(capsys, "--json", SCRIPT, "ddp", "summed", "--steps", "--json")
     answer = json.loads(printed)
@@ -52,7 +53,7 @@ def without_numbers(text):
             "unrecognized arguments: -x",
         ),
         ("print('too few GPUs'); exit()", 3, "too few GPUs"),
-        ("import torch; torch.distributed.init_process_group('nccl')", 3, "needs CUDA"),
+        ("import torch; torch.cuda.CUDAGraph()", 3, "more of CUDA than the stand-in has"),
     ],
 )
 def test_a_script_that_does_not_train(capsys, tmp_path, source, status, words):
@@ -68,6 +69,8 @@ def test_a_script_that_does_not_train(capsys, tmp_path, source, status, words):
         (["missing.py"], "there is no script at"),
         (["--nproc=0", SCRIPT], "--nproc must be"),
         (["--steps=0", SCRIPT], "--steps must be"),
+        (["--allow=everything", SCRIPT], "no finding is named 'everything'"),
+        (["--expect=zero", SCRIPT], "--expect takes one of"),
         (["--timeout=nan", SCRIPT], "--timeout must be"),
     ],
 )

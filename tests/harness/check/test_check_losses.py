@@ -181,6 +181,8 @@ def test_a_script_that_refuses_one_rank_passes_only_as_a_plain_mean(on_cpu):
     assert "does not run on one rank" in str(on_cpu.check(on_two_ranks, cross_entropy))
     with pytest.raises(NotChecked, match="no plain mean"):
         on_cpu.check(on_two_ranks, divided)
+    with pytest.raises(Mismatch, match="a sum over the batch"):
+        on_cpu.check(on_two_ranks, summed)
 
 
 def test_all_findings_are_given_and_each_can_be_allowed(on_cpu):

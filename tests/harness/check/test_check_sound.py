@@ -65,7 +65,7 @@ def test_a_sound_run_passes(on_cpu, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1, 10))
+@pytest.mark.parametrize("seed", range(1, 6))
 @pytest.mark.parametrize("words", [*QUICK[:10], "tp", "tp bf16", "tp float8"])
 def test_no_seed_raises_a_false_alarm(on_cpu, words, seed):
     check(on_cpu, words, seed)

@@ -116,7 +116,9 @@ class Gate:
         watched = torch._dynamo.disable(call_watched_by_multirank, recursive=False)
 
         def call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if self.is_busy:  # torch.compile keeps the `__call__` that a module had
+                is_watched = False
+            elif torch.compiler.is_compiling():
                 is_watched = torch.is_grad_enabled()
             else:
                 is_watched = threading.current_thread() is threading.main_thread()

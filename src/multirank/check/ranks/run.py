@@ -54,7 +54,7 @@ def watched(
     try:
         train()
     except torch._dynamo.exc.Unsupported as error:
-        if "call_watched_by_multirank" not in str(error):
+        if "call_watched_by_multirank" not in str(error).partition("from user code")[0]:
             raise
         raise NotChecked(
             "a function that is compiled with fullgraph=True calls the model, and the check must "

@@ -208,9 +208,8 @@ class Check:
             }
             own.notes |= _rates(steps[0], alone.weighed[0], own)
             return None
-        if copies > 1 and len(sums := [*filter(None, (s.as_a_plain_sum() for s in steps))]) == len(
-            steps
-        ):
+        sums = [*filter(None, (step.as_a_plain_sum() for step in steps))]
+        if copies > 1 and len(sums) == len(steps):
             own.gaps += scale.judge(steps, sums).gaps
             return None
         why = str(witness.error or "it took no step there").partition("\n")[0]

@@ -216,9 +216,11 @@ class Hooks:
         gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
         if self._judge and arguments.get("inputs") is not None:
             raise NotChecked("backward(inputs=...) gives gradients to some parameters only")
-        with (
-            self._recorder.backward(tensors, gradients) if self._judge else contextlib.nullcontext()
-        ):
+        with contextlib.ExitStack() as stack:
+            if self._judge:
+                stack.enter_context(self._recorder.backward(tensors, gradients))
+            if self._is_witness:  # what it recomputes must be as in its forward pass
+                stack.enter_context(reference.eager())
             yield
         self._steps.after_backward()
         if self._judge:

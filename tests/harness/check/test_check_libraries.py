@@ -62,14 +62,9 @@ def test_trainer_with_lora_and_dropout(on_cpu, tmp_path):
 
 
 @pytest.mark.slow
-def test_trainer_is_seen_to_run_ddp_where_fsdp_was_asked_for(on_cpu, tmp_path):
-    try:
-        checked = on_cpu.check(with_trainer, tmp_path, fsdp="full_shard")
-    except NotChecked as error:
-        if "needs CUDA" not in str(error):
-            raise
-        pytest.skip("this accelerate refuses FSDP on CPU")
-    assert checked.wrappers == ["DDP"]
+def test_trainer_that_runs_ddp_where_fsdp_was_asked_for_is_no_match(on_cpu, tmp_path):
+    with pytest.raises((Mismatch, NotChecked), match=r"ran under DDP|needs CUDA"):
+        on_cpu.check(with_trainer, tmp_path, fsdp="full_shard")
 
 
 @pytest.mark.slow

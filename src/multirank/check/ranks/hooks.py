@@ -185,7 +185,8 @@ class Hooks:
             wrapped = arguments.get("self", module)
             self._recorder.wrapping.end(wrapped, before, is_in_place=wrapped is module)
             self._recorder.models.add(wrapped)
-            needs.after_wrapping(wrapped)
+            with torch.device("cpu"):  # its probes, where the script builds on the meta device
+                needs.after_wrapping(wrapped)
 
     def _staging(self, arguments: dict[str, Any]) -> Iterator[None]:
         self._recorder.stages[id(arguments["submodule"])] = arguments["stage_index"]
@@ -313,6 +314,7 @@ class Hooks:
         self._snapshots.before_step(optimizer, number, self._samples.trained)
         self._steps.before_step(optimizer)
         if self._judge:
+            self._seen.asked_for |= needs.wrappers_asked_for()
             self._judge.before_step(optimizer, number)
         return True
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import traceback
 from typing import Any
 
 import torch.distributed as dist
@@ -20,6 +23,16 @@ def before_the_run(gpus_to_show: int = 0) -> None:
         needed.for_cuda(gpus_to_show)
     else:
         needed.by("a script as it is")
+
+
+def wrappers_asked_for() -> set[str]:
+    """Of accelerate, or of a Trainer that is running. Both fall back on DDP without a word."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    trainers = (f for f in frames if f.f_globals.get("__name__") == "transformers.trainer")
+    options = (getattr(frame.f_locals.get("self"), "args", None) for frame in trainers)
+    if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
+        return {"FSDP2" if os.environ.get("FSDP_VERSION") == "2" else "FSDP"}
+    return {"FSDP"} if any(getattr(each, "fsdp", None) for each in options) else set()
 
 
 def after_joining() -> None:

@@ -38,8 +38,6 @@ def watched(
             append(entry)
 
     def save() -> None:
-        if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
-            seen.asked_for.add("FSDP2" if os.environ.get("FSDP_VERSION") == "2" else "FSDP")
         seen.standins = needed.in_use()
         (draft := folder.of(rank, "draft")).write_bytes(pickle.dumps(seen))
         draft.replace(folder.of(rank, "seen"))

@@ -64,9 +64,9 @@ def _in_that_dtype(operator: Any, *args: Any, out: Any = None, **kwargs: Any) ->
 
 
 def _multiplied_first(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-    """NCCL's PREMUL_SUM."""
+    """NCCL's PREMUL_SUM, on a torch that lets Python read a kernel's operation."""
     at = max(at for at, value in enumerate(args) if isinstance(value, torch.ScriptObject))
-    if args[at].op() != int(dist.ReduceOp.PREMUL_SUM):
+    if not hasattr(args[at], "op") or args[at].op() != int(dist.ReduceOp.PREMUL_SUM):
         return kernel(*args, **kwargs)
     active.note("a sum that multiplies first")
     factor, given = dist.ReduceOp.unbox(args[at]).__getstate__()[1], [*args]

@@ -96,7 +96,9 @@ def _is_new(path: Path, original: Path) -> bool:
 
 
 def remove(folder: Path) -> None:
-    for closed in folder.glob("**/work") if folder.exists() else ():  # the kernel's, with mode 0
-        with contextlib.suppress(OSError):
-            closed.chmod(0o700)
+    for above, names, _ in os.walk(folder):
+        for path in (Path(above, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)  # the kernel makes its own with mode 0
     shutil.rmtree(folder, ignore_errors=True)

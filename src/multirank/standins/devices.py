@@ -25,7 +25,7 @@ def redirect(
     methods: Collection[str],
     also: Collection[str] = (),
 ) -> None:
-    """For what makes or loads a tensor, the tensor's `methods`, and the `takers`.
+    """For what makes or loads a tensor, these `methods` of tensors and modules, and the `takers`.
 
     `change` is given each argument that names a device, or whose name is in `also`.
     """
@@ -35,7 +35,7 @@ def redirect(
     makers += [(torch.Tensor, f"new_{name}") for name in _FILLINGS]
     makers += [(torch, "normal"), (torch.fft, "fftfreq"), (torch.fft, "rfftfreq")]
     places: dict[Place, list[int]] = {maker: [] for maker in makers}
-    places |= {(torch.Tensor, name): [1] for name in methods}
+    places |= {(owner, name): [1] for owner in (torch.Tensor, torch.nn.Module) for name in methods}
     names = (*_PARAMETERS, *also)
     usual = [(torch, "load"), (torch, "set_default_device"), (DeviceContext, "__init__")]
     for owner, name in (*usual, *takers):

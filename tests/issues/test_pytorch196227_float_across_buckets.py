@@ -7,6 +7,7 @@ turns out to be fixed crosses as an int, and fails alike: pytorch/pytorch#134182
 
 import pytest
 import torch
+from packaging.version import Version
 from torch import nn
 
 from fixtures import bugs, models
@@ -37,7 +38,7 @@ FIXED_SIZE = Bug(
     needs="ddp compile model",
     provided="with dynamic shapes",
     upstream=("closed", "2026-12-31"),
-    when="torch>=2.7",
+    when="torch>=2.3",
     match="'int' object has no attribute 'meta'",
     where="backends/distributed",
     in_logs=bugs.under_ddp("'int' object has no attribute 'meta'"),
@@ -110,5 +111,7 @@ def train_with_dynamic_shapes(split_graph):
     ],
 )
 def test_a_size_that_is_fixed_late(torchrun, split_graph):
+    if Version(torch.__version__) < Version("2.3"):
+        pytest.skip("this torch fails earlier, as it splits a graph with dynamic shapes")
     ranks = torchrun(train_with_dynamic_shapes, split_graph, nproc=torchrun.nproc)
     assert_matches_reference(ranks)

@@ -83,7 +83,9 @@ def _compare(journals: Sequence[Journal], *pair: int) -> Iterator[Gap]:
             continue
         taken, lacking = (one, 1) if one else (other, 0)
         *passes, reached = sides[lacking][1]
-        if taken and key[2] == 1 and key[0] in passes and reached > key[0]:
+        theirs = {optimizer for _, optimizer, _ in sides[lacking][0]}
+        is_shared = key[1] in theirs or not theirs  # and not, say, a probe that one rank trains
+        if taken and is_shared and key[2] == 1 and key[0] in passes and reached > key[0]:
             number = taken.taken.number
             yield _found(
                 number,

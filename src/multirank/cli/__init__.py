@@ -60,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )  # argparse would take -k for ours
     if words[:1] == ["reduce"] and "--" in words:  # it takes pytest's options as its own
         words.remove("--")
+    if words[:1] == ["check"] and "--resume-args" in words[:-1]:  # its value begins with dashes
+        at = words.index("--resume-args")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
     passed_on = None
     if words and "--" in words and words[0] in _PASS_ARGUMENTS_ON:
         # Before Python 3.12, argparse refuses what follows "--" if a positional came earlier.

@@ -35,6 +35,7 @@ _KEPT_OF_OUTPUT = 1500
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.allow_abbrev = False  # or it would object to the script's own options
     option = parser.add_argument
     option("--nproc", type=int, metavar="N", help="ranks (default: the command's, or 2)")
     option("--steps", type=int, default=3, metavar="K", help="to compare (default: %(default)s)")

@@ -69,6 +69,7 @@ def test_a_script_that_does_not_train(capsys, tmp_path, source, status, words):
         (["missing.py"], "there is no script at"),
         (["--nproc=0", SCRIPT], "--nproc must be"),
         (["--steps=0", SCRIPT], "--steps must be"),
+        (["--resume-args", "--resume", "missing.py", "--res"], "there is no script at"),
         (["--allow=everything", SCRIPT], "no finding is named 'everything'"),
         (["--expect=zero", SCRIPT], "--expect takes one of"),
         (["--timeout=nan", SCRIPT], "--timeout must be"),

@@ -108,6 +108,7 @@ def epochs(how):
     optimizer, rank = torch.optim.SGD(model.parameters(), lr=0.1), dist.get_rank()
     torch.manual_seed(rank)
     dataset = Augmented(rank * (how == "own files"))
+    dataset.rows *= how != "only noise"
     sampler = None
     if "sampler" in how:
         sampler = data.DistributedSampler(dataset, seed=rank * ("seeded by rank" in how))
@@ -138,6 +139,6 @@ def test_the_samples_are_followed_as_the_loader_gives_them(on_cpu, how, name):
 
 
 @slow
-@pytest.mark.parametrize("how", ["sampler, workers", "own files", "sliced"])
+@pytest.mark.parametrize("how", ["sampler, workers", "own files", "only noise", "sliced"])
 def test_ranks_that_share_out_the_data_pass(on_cpu, how):
     assert on_cpu.check(epochs, how, watch=60).watched >= 12

@@ -28,6 +28,7 @@ SLOW = [
     "ddp inductor dropout autocast",
     "ddp own-seeds zero",
     "ddp padded by-token summed",
+    "fsdp1 accumulate mixed",
     "fsdp1 tied frozen aot_eager",
     "fsdp2 8bit",
     "fsdp2 normalized",

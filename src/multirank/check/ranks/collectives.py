@@ -128,6 +128,6 @@ class Log:
             size += f" from rank {ranks[args[at + 1]]}"
         if name in ("send", "recv"):
             ranks = [dist.get_rank(), ranks[args[at + 1]]][:: 1 if name == "send" else -1]
-            key = f"{key} {ranks} {args[at + 2]}"
-        self.made[key] += 1
+            key = f"{key}, tag {args[at + 2]},"
+        self.made[key := f"{key} {ranks}"] += 1
         self._write(Collective(key, ranks, name, size, line))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset, RandomSampler, dataloader
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler, dataloader, default_convert
 
 from multirank.check.journal import Entry, Loaded
 from multirank.check.ranks import lines, trees
@@ -133,14 +133,21 @@ def _samplers(holder: Any, depth: int = 4) -> Iterator[Any]:
 def _send_fingerprint(dataset: Any, pipe: Any) -> None:
     """Some samples, with their random augmentation drawn alike on every rank."""
     torch.set_num_threads(1)
-    torch.default_generator.manual_seed(0)
-    random.seed(0)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(0)
+
+    def sample(index: int) -> Any:
+        torch.default_generator.manual_seed(0)
+        random.seed(0)
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed(0)
+        return default_convert(dataset[index])
+
     try:
         count = len(dataset)
-        found = [dataset[index] for index in (0, count // 2, count - 1)]
-        digest = hashlib.sha1(repr(trees.mapped(found, compare.digest)).encode())
-        pipe.send(f"{count} {digest.hexdigest()[:12]}")
+        found = [sample(index) for index in (0, count // 2, count - 1)]
+        tensors = [[tensor for _, tensor in trees.tensors(each)] for each in found]
+        largest = {compare.digest(max(own, key=torch.numel)) for own in tensors if own}
+        digest = hashlib.sha1(repr(trees.mapped(found, compare.digest)).encode()).hexdigest()
+        # One that draws its samples at random, whatever the index, gives each rank its own.
+        pipe.send("" if len(largest) == 1 else f"{count} {digest[:12]}")
     except Exception:
         pipe.send("")

@@ -26,7 +26,8 @@ def test_a_mismatch_as_data(capsys):
 
 
 @pytest.mark.slow
-def test_the_manual_shows_real_output(capsys, tmp_path):
+def test_the_manual_shows_real_output(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     page = (suite.root() / "docs" / "check.md").read_text()
     source = re.findall("(?s)```python\n(.*?)```", page)[0]
     passing, failing = re.findall(r"(?s)```\n((?:mis)?match: .*?)```", page)

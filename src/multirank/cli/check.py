@@ -23,8 +23,9 @@ from multirank.base import output
 from multirank.base.errors import BadCall, BadInput, LaunchError, RankError
 from multirank.catalogue import matching
 from multirank.check import command
-from multirank.check.answer import Check, Choices
+from multirank.check.answer import Check
 from multirank.check.checked import files_note
+from multirank.check.choices import Choices
 from multirank.launch.driver.launcher import Launcher
 from multirank.launch.options import Options
 from multirank.launch.protocol import Task

@@ -17,8 +17,8 @@ from typing import Any
 import pytest
 
 from multirank.check import answer
-from multirank.check.answer import Choices
 from multirank.check.checked import Checked
+from multirank.check.choices import Choices, Target, script_or_call
 from multirank.launch.driver.call import Request
 from multirank.launch.driver.caller import Caller
 from multirank.launch.driver.launcher import Launched, Launcher
@@ -64,7 +64,7 @@ class Torchrun(Caller):
 
     def check(
         self,
-        target: answer.Target,
+        target: Target,
         /,
         *args: Any,
         nproc: int = 2,
@@ -100,7 +100,7 @@ class Torchrun(Caller):
             write_in_place,
         )
         choices.validate(options.nodes)
-        script, call = answer.target(target, args, kwargs)
+        script, call = script_or_call(target, args, kwargs)
         task = Task(script, modules=self._modules())
         return answer.Check(self._send, options, task, call, choices).run()
 

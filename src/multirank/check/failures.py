@@ -18,7 +18,7 @@ _NEEDS_CUDA = re.compile(
     r"|is_cuda|CUDA tensors?|be on (a |the )?(CUDA|GPU)|CUDA_HOME|nvcc|libcuda|nvml|nvidia-smi"
     r"|active drivers|from the 'CPU' backend|not (implemented|supported) (for|on) '?(CPU|Half)"
     r"|(Gloo|gloo)\b.* not support|Cannot use ReduceOp|device\.type == .cuda|Cannot access accel"
-    r"|[cC]\+\+ compiler|CUDAGraph|AcceleratorError",
+    r"|[cC]\+\+ compiler|CUDAGraph|AcceleratorError|'cpu' == 'cuda'|not support \w+ on CPU",
     re.IGNORECASE,
 )
 _FOR_GPUS = re.compile(

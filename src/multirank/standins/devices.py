@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
-from torch.jit import _builtins
 from torch.utils._device import DeviceContext, _device_constructors
 
 _PARAMETERS = ("device", "devices", "device_id", "device_ids", "output_device", "map_location")
@@ -46,8 +46,9 @@ def redirect(
     for (owner, name), positions in places.items():
         if real := getattr(owner, name, None):
             setattr(owner, name, changing := _changing(real, positions, names, change))
-            if operator := _builtins._find_builtin(real):  # for TorchScript
-                _builtins._register_builtin(changing, operator)
+            script = sys.modules.get("torch.jit._builtins")  # while torch has TorchScript
+            if script and (operator := script._find_builtin(real)):
+                script._register_builtin(changing, operator)
 
 
 def _changing(

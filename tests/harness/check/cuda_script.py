@@ -38,11 +38,17 @@ def main(rank, ranks, port=None):
     where = {"init_method": f"tcp://127.0.0.1:{port}", "rank": rank, "world_size": ranks}
     dist.init_process_group("nccl", device_id=torch.device("cuda", rank), **where if port else {})
     dist.barrier(device_ids=[rank])
+    assert dist.get_backend() == "nccl" and torch.cuda.initial_seed() == torch.initial_seed()
+    assert torch.ones(1).type("torch.cuda.HalfTensor").dtype == torch.float16
     if "deepspeed" in WORDS:
         import deepspeed  # noqa: F401
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = Model().to(rank)
+    if "float8" in WORDS:
+        from torchao.float8 import convert_to_float8_training
+
+        convert_to_float8_training(model, module_filter_fn=lambda _, name: name == "first")
     if "fsdp2" in WORDS:
         fsdp.fully_shard(model, mesh=init_device_mesh("cuda", (ranks,)))
     elif "fsdp1" in WORDS:

@@ -20,6 +20,7 @@ SCRIPT = str(Path(__file__).with_name("cuda_script.py"))
         ("fp16 spawn", "DDP"),
         pytest.param("fsdp2 flash compile", "FSDP2", marks=slow),
         pytest.param("fsdp1", "FSDP1", marks=slow),
+        pytest.param("fsdp2 float8", "FSDP2", marks=slow),
         pytest.param("syncbn", "DDP", marks=slow),
     ],
 )

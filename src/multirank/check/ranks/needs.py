@@ -65,6 +65,8 @@ def after_wrapping(model: nn.Module) -> None:
         needed.by("a script's tp")
     if any(map(torchao.is_float8, model.modules())):
         needed.by("float8")
+        if "CUDA" in active.NAMES:
+            needed.by("float8 kernels")
 
 
 def _keeps_to_the_cpu(model: nn.Module) -> bool:

@@ -144,7 +144,7 @@ def never_set(passes: Sequence[Forward], unset: Unset, peers: Peers) -> Iterator
             text += "starts from whatever was in memory."
             reason = "after to_empty() or torch.empty(), nothing resets or loads it"
             gap = Gap(1, "initial value", used[0], math.inf, allowed=0, reason=reason, text=text)
-            yield gap
+            yield replace(gap, line=forward.site)
 
 
 def kept(forward: Forward, is_first: bool) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -126,7 +127,7 @@ class Steps:
             )
             reason = f"each rank steps it. Give it {ranks} times the steps, or step it once"
             gap = Gap(number, "schedule", "the optimizer", 1, allowed=0, reason=reason, text=text)
-            self._seen.gaps.append(gap)
+            self._seen.gaps.append(replace(gap, line=self._seen.optimizer_line))
             self._save()
             ticks.clear()
 

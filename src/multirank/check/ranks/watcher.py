@@ -257,7 +257,8 @@ class Watcher:
             reason = "the optimizer has other tensors than the model's: built before sharding?"
         for name, is_held in trained.items():
             text = f"`{name}` gets a gradient, and no optimizer has it."
-            yield Gap(step, "optimizer entry", name, float(not is_held), reason=reason, text=text)
+            gap = Gap(step, "optimizer entry", name, float(not is_held), reason=reason, text=text)
+            yield replace(gap, line=self.seen.optimizer_line)
 
     def _refuse_strays(self, optimizer: Optimizer, held: list[Held]) -> None:
         known = {id(one.parameter) for one in held}

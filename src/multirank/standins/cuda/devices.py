@@ -57,6 +57,8 @@ def to_the_cpu(on_use: Callable[[], None]) -> None:
     torch.Tensor.pin_memory = lambda tensor, device=None: tensor
     torch.Tensor.is_pinned = lambda tensor, device=None: True
     torch.Tensor.record_stream = lambda tensor, stream: None
+    torch.UntypedStorage.cuda = torch.TypedStorage.cuda = lambda storage, *_, **__: storage
+    torch.Tensor.type = _without_cuda(torch.Tensor.type)
     torch.Generator = _generator(on_cpu)
     for kind in _KINDS:
         setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
@@ -96,6 +98,14 @@ def _with(real: Callable[..., Any], changes: Mapping[str, Callable[[Any], Any]])
         return real(*bound.args, **bound.kwargs)
 
     return without_a_gpu
+
+
+def _without_cuda(real: Callable[..., Any]) -> Callable[..., Any]:
+    def of_type(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        kinds = [each.replace("cuda.", "") if isinstance(each, str) else each for each in args]
+        return real(tensor, *kinds, **kwargs)
+
+    return of_type
 
 
 def _restored(storage: Any, location: str) -> Any:

@@ -22,6 +22,7 @@ _FLAT = (
     "all_gather_into_tensor",
     "all_gather_single",
 )
+_CAPTURABLE = "_get_capturable_supported_devices"
 _LIBRARIES: list[Any] = []
 
 
@@ -30,6 +31,9 @@ def add() -> None:
     nn.SyncBatchNorm.forward = _synchronized(nn.SyncBatchNorm.forward)
     DistributedDataParallel._passing_sync_batchnorm_handle = lambda *_: None
     _init_utils._check_module_states_for_sync_module_states = lambda _: None
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.optim.") and hasattr(module, _CAPTURABLE):
+            setattr(module, _CAPTURABLE, lambda supports_xla=True: ["cpu", "cuda"])
     # A script may allow only kernels that the CPU has not.
     allow = torch._C._set_sdp_use_math
     torch._C._set_sdp_use_math = lambda _: allow(True)

@@ -29,7 +29,7 @@ _DO_NOTHING = (
 )
 _NONE_IN_USE = (
     "memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached "
-    "max_memory_cached utilization"
+    "max_memory_cached utilization power_draw temperature clock_rate"
 )
 
 
@@ -71,12 +71,14 @@ def show_gpus(count: int) -> None:
         "get_device_capability": (9, 0),
         "memory_stats": defaultdict(int),
         "memory_summary": "",
+        "cudart": types.SimpleNamespace(cudaProfilerStart=int, cudaProfilerStop=int),
     }
     answers: dict[str, Callable[..., Any]] = {
         name: functools.partial(_constant, value) for name, value in values.items()
     }
     # The CPU's generator draws what the GPU's would, so it is the one to save and to seed.
     answers |= {
+        "initial_seed": torch.initial_seed,
         "get_rng_state": lambda *_, **__: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state()] * count,
         "set_rng_state": lambda state, *_, **__: torch.set_rng_state(state),
@@ -96,6 +98,8 @@ def show_gpus(count: int) -> None:
     _show(torch, "get_device_module", functools.partial(_module_of, torch.get_device_module))
     for name in ("is_autocast_enabled", "get_autocast_dtype", "get_autocast_gpu_dtype"):
         _show(torch, name, functools.partial(_of_the_cpu, getattr(torch, name.replace("gpu_", ""))))
+    dist.get_backend = _for_scripts(dist.get_backend, lambda group=None: "nccl", own=True)
+    torch.cuda.default_generators = (torch.default_generator,) * count
     torch.cuda.Stream, torch.cuda.Event = _Stream, _Event
     for kind in (torch.cuda.device, torch.cuda.device_of):
         kind.__init__ = _on_no_gpu
@@ -130,7 +134,7 @@ def _show(home: Any, name: str, answer: Callable[..., Any]) -> None:
 
 
 def _for_scripts(real: Callable[..., Any], answer: Callable[..., Any], own: bool = False) -> Any:
-    """With `own`, not for libraries either: they ask so before they call a kernel of their own."""
+    """With `own`, not for libraries either: they ask so before they use what only a GPU has."""
 
     @functools.wraps(real)
     def by_who_asks(*args: Any, **kwargs: Any) -> Any:

@@ -22,34 +22,40 @@ def caught(torchrun, target, *args, **options):
     return raised.value
 
 
+MISTAKES = [
+    ("ddp round-ddp", 1, "gradient", "bypassed the DDP wrapper"),
+    ("ddp summed", 1, "gradient", "on 2 ranks, gradients are summed, not averaged"),
+    ("ddp summed clip", 1, "gradient", "summed, not averaged"),
+    ("ddp summed two-halves", 1, "gradient", "summed, not averaged"),
+    ("ddp first-clips", 1, "replica", "updated differently"),
+    ("tp sp tied", 1, "wrapped value", "two tied weights"),
+    ("ddp same-data", 1, "input", "same data"),
+    ("ddp no-zero", 2, "gradient", "no zero_grad()"),
+    ("ddp zero-late", 1, "gradient", "zero_grad() ran between"),
+    ("ddp accumulate zero-each", 2, "gradient", "zero_grad() ran between"),
+    ("ddp accumulate no-sync never-sync", 1, "gradient", "never reduced"),
+    ("ddp temperature", 1, "gradient", "never reduced"),
+    ("ddp padded", 1, "weighting", "a mean of means"),
+    ("ddp left-out", 1, "optimizer entry", "left out"),
+    ("ddp dropout forgets-masks", 1, "gradient", "backward computes something else"),
+    ("ddp fp16 clip still-scaled", 2, "clipped gradient", "still scaled"),
+    ("ddp autocast narrowed", 1, "reduction", "narrower type"),
+    ("no-wrapper", 1, "gradient", "no wrapper was seen"),
+    ("fsdp1 clip local-norm", 1, "clipped gradient", "one rank's shard"),
+    ("fsdp1 flat early-optimizer", 1, "optimizer entry", "built before sharding"),
+    ("fsdp2 early-optimizer", 1, "optimizer entry", "built before sharding"),
+    ("fsdp2 own-rates", 1, "update", "stepped on one rank only"),
+    ("tp plain-norm", 1, "gradient", "never reduced"),
+    ("tp own-seeds", 1, "replica", "different seeds"),
+    ("tp data-by-rank", 1, "input", "must be given the same data"),
+]
+
+
 @pytest.mark.parametrize(
     ("words", "step", "kind", "reason"),
     [
-        ("ddp round-ddp", 1, "gradient", "bypassed the DDP wrapper"),
-        ("ddp summed", 1, "gradient", "on 2 ranks, gradients are summed, not averaged"),
-        ("ddp summed clip", 1, "gradient", "summed, not averaged"),
-        ("ddp summed two-halves", 1, "gradient", "summed, not averaged"),
-        ("ddp first-clips", 1, "replica", "updated differently"),
-        ("tp sp tied", 1, "wrapped value", "two tied weights"),
-        ("ddp same-data", 1, "input", "same data"),
-        ("ddp no-zero", 2, "gradient", "no zero_grad()"),
-        ("ddp zero-late", 1, "gradient", "zero_grad() ran between"),
-        ("ddp accumulate zero-each", 2, "gradient", "zero_grad() ran between"),
-        ("ddp accumulate no-sync never-sync", 1, "gradient", "never reduced"),
-        ("ddp temperature", 1, "gradient", "never reduced"),
-        ("ddp padded", 1, "weighting", "a mean of means"),
-        ("ddp left-out", 1, "optimizer entry", "left out"),
-        ("ddp dropout forgets-masks", 1, "gradient", "backward computes something else"),
-        ("ddp fp16 clip still-scaled", 2, "clipped gradient", "still scaled"),
-        ("ddp autocast narrowed", 1, "reduction", "narrower type"),
-        ("no-wrapper", 1, "gradient", "no wrapper was seen"),
-        ("fsdp1 clip local-norm", 1, "clipped gradient", "one rank's shard"),
-        ("fsdp1 flat early-optimizer", 1, "optimizer entry", "built before sharding"),
-        ("fsdp2 early-optimizer", 1, "optimizer entry", "built before sharding"),
-        ("fsdp2 own-rates", 1, "update", "stepped on one rank only"),
-        ("tp plain-norm", 1, "gradient", "never reduced"),
-        ("tp own-seeds", 1, "replica", "different seeds"),
-        ("tp data-by-rank", 1, "input", "must be given the same data"),
+        pytest.param(*row, marks=[pytest.mark.slow] * bool(at % 3))
+        for at, row in enumerate(MISTAKES)
     ],
 )
 def test_a_mistake_of_the_script_is_caught_and_explained(on_cpu, words, step, kind, reason):
@@ -67,7 +73,13 @@ def test_a_mismatch_has_all_that_is_off_as_data(on_cpu):
     assert (mismatch.ranks, mismatch.module) == (3, "")
 
 
-@pytest.mark.parametrize("words", [*(f"fsdp2 {p}" for p in PRECISIONS), "tp autocast"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(words, marks=[pytest.mark.slow] * ("float8" not in words))
+        for words in (*(f"fsdp2 {p}" for p in PRECISIONS), "tp autocast")
+    ],
+)
 def test_five_percent_in_a_small_tensor(on_cpu, words):
     mismatch = caught(on_cpu, main, f"{words} five-percent")
     assert {finding.tensor for finding in mismatch.findings} == {NORM}

@@ -114,6 +114,7 @@ def two_optimizers():
             optimizer.zero_grad()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "tensors"), [(two_networks, 8), (two_optimizers, 4)])
 def test_several_optimizers_are_all_followed(on_cpu, target, tensors):
     compared = {row.kind: row.tensors for row in on_cpu.check(target).compared}

@@ -67,6 +67,10 @@ class Check:
                     error = self._resume(main, saved) or error
                 except NotChecked as refusal:
                     error = refusal
+        is_later = all(drift.entries(own, Compared) for own in main.follower.journals)
+        if is_later and isinstance(main.error, NotChecked) and not choices.resume:
+            seen[0].not_compared.add(f"later steps: {_headline(main.error)}")
+            return self._conclude(main, error)
         return self._conclude(main, main.error or error)
 
     def _scratch(self, stack: contextlib.ExitStack, is_kept: bool = False) -> Scratch | None:
@@ -149,16 +153,14 @@ class Check:
         if alone.weighed and not (edited and nproc > 1):
             verdict = scale.judge(steps, alone.weighed) if copies > 1 else scale.Verdict()
             own.gaps += (*verdict.gaps, *alone.gaps)
-            own.not_compared |= verdict.not_compared | {
-                n for n in alone.not_compared if "varies" in n
-            }
+            own.not_compared |= verdict.not_compared | alone.not_compared
             own.notes |= _rates(steps[0], alone.weighed[0], own)
             return None
         sums = [*filter(None, (step.as_a_plain_sum() for step in steps))]
         if copies > 1 and len(sums) == len(steps):
             own.gaps += scale.judge(steps, sums).gaps
             return None
-        why = str(witness.error or "it took no step there").partition("\n")[0]
+        why = _headline(witness.error or "it took no step there")
         why = f"the script does not run on one rank ({why})"
         if copies == 1 or all(step.is_plain_mean() for step in steps):
             what = (
@@ -203,15 +205,13 @@ class Check:
         watched = min(
             max((s.number for s in drift.entries(j, Stepped)), default=0) for j in journals
         )
-        why = str(error).partition("\n")[0] if error else ""
         if found:
             after = [f"Steps compared in full: {seen[0].steps}. Steps watched: {watched}."]
-            after += [f"The check ended early: {why}"] * bool(error)
+            after += [f"The check ended early: {_headline(error)}"] * bool(error)
             raise findings.mismatch(
                 found, seen, after + [files_note(self.files)] * bool(self.files)
             )
-        is_later = error is run.error and all(drift.entries(own, Compared) for own in journals)
-        if error and not (is_later and isinstance(error, NotChecked) and not self.choices.resume):
+        if error:
             raise error
         if "collectives" in waived or not all(rank.steps for rank in seen):
             raise NotChecked(
@@ -224,11 +224,8 @@ class Check:
                 "every gradient is too noisy to compare. Take more steps, or more tokens"
             )
         has_ended = run.follower.has_ended
-        missed = [f"steps after {watched}: {why}"] * bool(error)
-        if not error and (not has_ended or watched < wanted):
-            missed += [
-                f"steps after {watched}: {'the run ended' if has_ended else 'it was stopped'} there"
-            ]
+        how = "the run ended" if has_ended else "it was stopped"
+        missed = [f"steps after {watched}: {how} there"] * (not has_ended or watched < wanted)
         missed += [_SHARED] * (run.launched.where.backend == "staged" and checked.device != "cpu")
         missed += [_NO_CUDA] * ("CUDA" in checked.standins)
         return dataclasses.replace(
@@ -238,6 +235,10 @@ class Check:
             watched=watched,
             files=self.files,
         )
+
+
+def _headline(error: object) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _rates(ranks: scale.Weighed, alone: scale.Weighed, seen: Seen) -> set[str]:

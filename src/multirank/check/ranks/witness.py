@@ -106,7 +106,9 @@ class Witness:
     @torch.no_grad()
     def before_step(self, optimizer: Optimizer, number: int) -> None:
         recorder, key = self._recorder, self._recorder.key(optimizer)
-        recorder.take()
+        if recorded := recorder.take():  # a pipeline divides once all backward passes are over
+            divisor = max((forward.divisor or 1 for forward in recorded.passes), default=1)
+            self._terms = [replace(term, total=term.total / divisor) for term in self._terms]
         self._taken[key] += 1
         self._stepping.enter_context(reference.eager())
         weighed = Weighed(key, self._taken[key], [self._terms], rates=steps.rates(optimizer))

@@ -148,7 +148,7 @@ def train_on_the_default_device(factor):
 def test_check_follows_a_run_that_has_set_the_default_device(on_it):
     checked = on_it.check(train_on_the_default_device, 1)
     assert (checked.steps, checked.device) == (3, "fake")
-    with pytest.raises(multirank.Mismatch, match=r"2\.00 times"):  # so noise is measured too
+    with pytest.raises(multirank.Mismatch, match="is 2 times"):
         on_it.check(train_on_the_default_device, 2)
 
 

@@ -1,10 +1,11 @@
-"""Builds Inductor's C++ quickly. The suite's tensors are small, so a kernel costs its build alone.
+"""Compiles quickly. The suite's tensors are small, so a kernel costs its build alone.
 
 The source of each kernel, and all that leads to it, stay as they are.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from torch._inductor import codecache, config
+from torch._dynamo import guards
+from torch._inductor import codecache, compile_fx, config
 
 from multirank.base import machine
 from multirank.standins import dispatch, inductor
@@ -24,8 +26,38 @@ _QUICK_TO_BUILD = ["-O1", "-g0", "-w", "-pipe"]
 @functools.cache
 def quickly() -> None:
     inductor.scalar_kernels()
-    if not dispatch.has_cpu_kernels() or not hasattr(config.cpp, "extra_cflags"):
-        return  # Triton's kernels, or a release that takes no flags
+    if hasattr(guards, "profile_guard_manager"):  # flushes the CPU's caches, for a line in a log
+        guards.profile_guard_manager = lambda *_: 0.0
+    if not dispatch.has_cpu_kernels():
+        return
+    cache = getattr(codecache, "FxGraphCache", None)
+    if hasattr(compile_fx, "_compile_fx_inner") and hasattr(cache, "load_with_key"):
+        _one_rank_lowers_each_graph()
+    if hasattr(config.cpp, "extra_cflags"):
+        _quick_cpp()
+
+
+def _one_rank_lowers_each_graph() -> None:
+    """Ranks reach the same graph together, so all would miss Inductor's cache and do the work."""
+    lower, look_up = compile_fx._compile_fx_inner, codecache.FxGraphCache.load_with_key
+    held: list[contextlib.ExitStack] = []
+
+    def lowering(*args: Any, **options: Any) -> Any:
+        with contextlib.ExitStack() as locks:
+            held.append(locks)
+            locks.callback(held.pop)
+            return lower(*args, **options)
+
+    def looking_up(key: str, *args: Any, **options: Any) -> Any:
+        if held:
+            held[-1].enter_context(FileLock(Path(codecache.cache_dir(), "locks", f"{key}.fx")))
+        return look_up(key, *args, **options)
+
+    compile_fx._compile_fx_inner = lowering
+    codecache.FxGraphCache.load_with_key = staticmethod(looking_up)
+
+
+def _quick_cpp() -> None:
     from torch._inductor.async_compile import AsyncCompile
 
     config.cpp.extra_cflags = [*config.cpp.extra_cflags, *_QUICK_TO_BUILD]

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from multirank import plugin, recipe
+from multirank.plugin import options
 
 _TESTS = Path(__file__).parent / "tests"
 _LEFT_OUT = pytest.StashKey[int]()
@@ -38,6 +39,18 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="default: all if tests/architectures is named alone, else the families trained most",
     )
     option("--multirank-seed", type=int, default=0, metavar="N", help="the grid's weights and data")
+    option(
+        "--multirank-explore",
+        type=options.count,
+        metavar="N",
+        help="add N cells, drawn from all valid combinations by --multirank-seed",
+    )
+    option(
+        "--multirank-explore-seed",
+        type=int,
+        metavar="N",
+        help="draw them by this instead, so that other cells come with the same weights and data",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # the plugin reads the features

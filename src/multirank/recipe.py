@@ -74,6 +74,11 @@ KINDS: dict[str, dict[str, Word]] = {
             spellings="cp contextparallel contextparallelism ringattention",
         ),
     },
+    "layout": {
+        "dtensors": Word("when DTensors pass from layer to layer", "tp", spellings="dtensor"),
+        "alltoall": Word("when a column layer's output is resharded", "tp"),
+        "lossparallel": Word("when the loss is split by class", "tp"),
+    },
     "precision": {
         "float8": Word(
             implies="bf16",
@@ -101,11 +106,14 @@ KINDS: dict[str, dict[str, Word]] = {
         "adamw4bit": Word(spellings="adam4bit 4bitadam 4bitadamw", about="torchao's AdamW4bit"),
         "adamwfp8": Word(spellings="adamfp8", about="torchao's AdamWFp8"),
         "muon": Word(marker="torch's Muon optimizer"),
+        "adafactor": Word(about="torch's Adafactor"),
         "sr": Word(
             implies="bf16",
             spellings="stochasticrounding",
             about="torchao's stochastic rounding to bf16",
         ),
+    },
+    "offloading": {
         "offload": Word(
             spellings="cpuoffload offloading cpuoffloading", about="FSDP's offload to the CPU"
         ),
@@ -141,12 +149,21 @@ KINDS: dict[str, dict[str, Word]] = {
         ),
         "lora": Word("with LoRA", spellings="peft", marker="LoRA, through peft"),
     },
+    "part": {
+        "dropout": Word("with dropout"),
+        "frozen": Word("with frozen weights", spellings="freeze"),
+        "skipped": Word("with a layer that some ranks skip", spellings="unusedparameters"),
+    },
     "shape": {
         "even": Word("on even shards"),
         "uneven": Word("on uneven shards"),
         "onerow": Word("with a weight of one row"),
         "ragged": Word("on uneven shards of a converted layer", "uneven"),
         "fewrows": Word("with a layer of fewer rows than ranks", "ragged"),
+    },
+    "batches": {
+        "varying": Word("when the batches' length changes", spellings="variablelength"),
+        "dynamic": Word("with `dynamic=True`", "compile", spellings="dynamicshapes"),
     },
     "scale": dict.fromkeys(("real", "first512", "last512", "threads64"), Word()),
     "loop": {
@@ -164,6 +181,9 @@ KINDS: dict[str, dict[str, Word]] = {
             "with activation checkpointing",
             spellings="ac fullac recomputation activationcheckpointing gradientcheckpointing",
         ),
+        "selective": Word(
+            "with selective activation checkpointing", "recompute", spellings="sac selectiveac"
+        ),
         "clip": Word(
             "when you clip gradients", spellings="clipping gradclip gradientclipping clipgradnorm"
         ),
@@ -171,7 +191,10 @@ KINDS: dict[str, dict[str, Word]] = {
         "save": Word("when you save a checkpoint", spellings="dcp"),
         "resume": Word("when you resume", "save"),
         "fullstate": Word("with a full state dict", "resume", spellings="fullstatedict"),
+        "broadcast": Word("when rank 0 alone reads a full state dict", "fullstate"),
         "reshard": Word("when you resume on another number of ranks", "resume"),
+        "asyncsave": Word("when you save in the background", "resume"),
+        "torchsave": Word("when each rank saves its own state with `torch.save`", "resume"),
     },
 }
 WORDS = {name: word for words in KINDS.values() for name, word in words.items()}
@@ -196,7 +219,7 @@ _NOT_COVERED = {
         "async TP": "asynctp asynctensorparallel",
         "XLA": "xla tpu jax",
         **{name: name.lower() for name in ("Apex", "ColossalAI", "FairScale", "Horovod", "Liger")},
-        **{name: name.lower() for name in ("Lightning", "Unsloth", "SGD", "Adafactor", "Lion")},
+        **{name: name.lower() for name in ("Lightning", "Unsloth", "SGD", "Lion")},
     }.items()
     for way in ways.split()
 }
@@ -206,7 +229,7 @@ _ONE_OF = (
     "sp nosp",
     "gpipe 1f1b",
     "float8 mxfp8",
-    "foreach fused adamw8bit adamw4bit adamwfp8 muon",
+    "foreach fused adamw8bit adamw4bit adamwfp8 muon adafactor",
     "eager compile",
     "whole block",
     "aot inductor",
@@ -216,16 +239,18 @@ UNSUPPORTED: dict[str, str] = {
     "gather !fsdp2": "the float8 all-gather is a feature of FSDP2",
     "gather rowwise": "torchao gathers in float8 only with one scale for each tensor",
     "sr fp32|mixed": "torchao rounds stochastically only where parameters are bf16",
-    "sr muon|foreach|fused": "only torchao's optimizers round stochastically",
+    "sr muon|adafactor|foreach|fused": "only torchao's optimizers round stochastically",
     "nosync !ddp !fsdp1 !fsdp2": "without data parallelism there is no reduction to put off",
     "nosync pipeline": "a pipeline's schedule decides when to reduce",
     "offload !fsdp1 !fsdp2": "torchao's CPU offload is for one GPU; larger jobs take FSDP's",
     "offload fsdp1 accumulate !nosync": "FSDP1 documents that with CPU offload it cannot "
     "accumulate outside no_sync",
     "flat model": "torch documents that compiling needs use_orig_params",
-    "flat lora": "a flat parameter is frozen or trained as a whole",
+    "flat lora|frozen": "a flat parameter is frozen or trained as a whole",
     "fused step": "torch keeps its fused kernels out of dynamo, by design",
-    "muon fsdp1": "Muon needs matrices, and FSDP1 shows it slices",
+    "muon|adafactor fsdp1": "Muon and Adafactor need matrices, and FSDP1 shows them slices",
+    "varying pipeline": "torch documents that a pipeline's stages take tensors of fixed shapes",
+    "broadcast pipeline": "rank 0 holds only its own stage",
 }
 
 Needs = tuple[tuple[str, ...], ...]

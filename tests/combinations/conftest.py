@@ -8,7 +8,7 @@ import pytest
 from _pytest.mark import KeywordMatcher
 
 from fixtures import bugs
-from fixtures.grid import cells, selecting
+from fixtures.grid import cells, exploring, selecting
 from multirank.bugs.marker import expect
 
 
@@ -27,14 +27,22 @@ def pytest_generate_tests(metafunc):
     if "cell" in metafunc.fixturenames:
         chosen = {*of_size(metafunc), *asked_for(metafunc.config)}
         # The others are made too, so that the summary can say how many of them -k would have taken.
-        every = sorted({*chosen, *listed("pairs")}, key=lambda cell: (cell.cost, cell.name))
-        metafunc.parametrize("cell", [case(cell, cell in chosen) for cell in every])
+        marks = dict.fromkeys(listed("pairs"), (pytest.mark.left_out,))
+        marks |= dict.fromkeys(drawn(metafunc.config.option), (pytest.mark.drawn,))
+        marks |= dict.fromkeys(chosen, ())
+        every = sorted(marks, key=lambda cell: (cell.cost, cell.name))
+        metafunc.parametrize("cell", [case(cell, marks[cell]) for cell in every])
 
 
-def case(cell, is_chosen):
-    marks = expect(*bugs.of_recipe(cell.recipe))
-    left_out = [] if is_chosen else [pytest.mark.left_out]
-    return pytest.param(cell, id=cell.name, marks=[*marks, *left_out])
+def case(cell, marks):
+    return pytest.param(cell, id=cell.name, marks=[*expect(*bugs.of_recipe(cell.recipe)), *marks])
+
+
+def drawn(option):
+    seed = option.multirank_explore_seed
+    known = [cell for size in ("smoke", "default", "pairs") for cell in listed(size)]
+    count = option.multirank_explore or 0
+    return exploring.draw(count, option.multirank_seed if seed is None else seed, known)
 
 
 def listed(size):

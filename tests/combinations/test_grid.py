@@ -4,7 +4,7 @@ conftest.py chooses the cells. docs/what-is-tested.md has the axes.
 """
 
 from fixtures.gaps import assert_matches_reference
-from fixtures.grid import build
+from fixtures.grid import build, cells
 
 
 def test_cell(torchrun, cell, tmp_path, seed, properties):
@@ -14,4 +14,5 @@ def test_cell(torchrun, cell, tmp_path, seed, properties):
                 (f"gap/{run.precision}/{kind}", size) for kind, size in run.worst().items()
             ]
         properties += [("not compared", name) for name in runs[0].hidden()]
+        properties += [("not compared", "the gradients")] * cell.has(cells.NOT_REPLAYED)
         assert_matches_reference(runs)

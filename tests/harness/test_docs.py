@@ -73,7 +73,7 @@ def test_the_manual_has_every_word_of_a_recipe_and_its_spellings_are_real():
 
 def test_the_manual_has_every_value_of_the_grid_and_every_field_of_a_bug():
     page = (ROOT / "docs" / "what-is-tested.md").read_text()
-    assert [value for value in axes.VALUES if value and f"`{value}`" not in page] == []
+    assert [v.id for v in axes.VALUES.values() if v.words and f"`{v.id}`" not in page] == []
     page = (ROOT / "docs" / "writing-tests.md").read_text()
     assert [f.name for f in dataclasses.fields(marker.Bug) if f"`{f.name}`" not in page] == []
 

@@ -56,5 +56,5 @@ def test_each_spelling_means_one_word():
 
 def test_each_value_of_the_grid_is_words_of_its_own_kind():
     for axis, values in AXES.items():
-        given = {word for value in values if value.id for word in Recipe.parse(value.id).given}
+        given = {word for value in values if value.words for word in Recipe.parse(value.id).given}
         assert given <= KINDS[axis].keys()

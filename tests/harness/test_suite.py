@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from fixtures import bugs
-from fixtures.grid import cells, covering, reducing, selecting
+from fixtures.grid import cells, covering, exploring, reducing, selecting
 from multirank import cli, recipe, suite
 from multirank.bugs import ranges
 from multirank.results import file
@@ -146,8 +146,33 @@ def test_a_selection_from_the_full_grid_has_just_what_it_names():
 
 
 def test_a_name_gives_back_its_cell():
-    for cell in cells.read(GRID / "pairs.txt"):
+    for cell in (*cells.read(GRID / "pairs.txt"), *exploring.draw(30, seed=0)):
         assert cells.parse(cell.name) == cell
+
+
+def test_stored_cells_keep_their_names():
+    tests = {test for path in suite.stored_runs() for test in file.read(path).records}
+    names = {test.rpartition("[")[2][:-1] for test in tests if test.startswith(suite.GRID)}
+    assert any("-offload-" in name for name in names)
+    assert {cells.parse(name).name for name in names} == names
+
+
+def test_the_explorer_draws_new_cells_by_its_seed():
+    first = exploring.draw(20, seed=1)
+    assert len(set(first)) == 20
+    assert exploring.draw(10, seed=1) == first[:10]
+    assert set(exploring.draw(20, seed=2)).isdisjoint(first)
+    assert exploring.draw(10, seed=1, known=first[:10]) == first[10:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("option", ["--multirank-seed", "--multirank-explore-seed"])
+def test_drawn_cells_are_added_and_marked(option):
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "drawn", GRID]
+    command += ["--multirank-explore=3", f"{option}=7"]
+    done = subprocess.run(command, cwd=suite.root(), capture_output=True, text=True)
+    found = set(re.findall(r"test_cell\[(.*)\]", done.stdout))
+    assert found == {cell.name for cell in exploring.draw(3, seed=7)}
 
 
 @pytest.mark.parametrize(
@@ -155,6 +180,7 @@ def test_a_name_gives_back_its_cell():
     [
         ("fsdp3", "is not a cell's name, such as ddp-fp32-adamw-eager-own-even-real-plain"),
         ("ddp-fp32-sr-eager-own-even-real-plain", "only where parameters are bf16"),
+        ("ddp-alltoall-fp32-adamw-eager-own-even-real-plain", "a layout of tensor parallelism"),
         ("ddp-fp32-adamw-compile-whole-own-even-real-plain", "needs a backend"),
     ],
 )

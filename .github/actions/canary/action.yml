@@ -18,6 +18,9 @@ inputs:
   device:
     description: cpu or cuda.
     default: cpu
+  explore:
+    description: How many more cells of the suite to draw, other ones each night. 0 draws none.
+    default: "100"
   accept:
     description: If true, this run becomes the baseline though it is worse.
   name:
@@ -57,6 +60,7 @@ runs:
         PACKAGES: ${{ inputs.packages }}
         NIGHTLIES: ${{ inputs.nightlies || (inputs.tests && 'torch' || 'torch torchao transformers') }}
         DEVICE: ${{ inputs.device }}
+        EXPLORE: ${{ inputs.explore }}
         ACCEPT: ${{ inputs.accept }}
         NAME: ${{ inputs.name || inputs.device }}
       run: |
@@ -65,6 +69,7 @@ runs:
         expect nightlies "$NIGHTLIES" 'torch( torchao)?( transformers)?' \
           "torch, and then torchao or transformers or both"
         expect device "$DEVICE" 'cpu|cuda' "cpu or cuda"
+        expect explore "$EXPLORE" '0|[1-9][0-9]*' "a whole number"
         expect accept "$ACCEPT" '(true|false)?' "true or false"
         expect name "$NAME" '[A-Za-z0-9][A-Za-z0-9_.-]*' "letters, digits, dots and dashes"
         make_environment
@@ -112,11 +117,14 @@ runs:
         TESTS: ${{ inputs.tests }}
         PYTEST_ARGS: ${{ inputs.pytest-args }}
         DEVICE: ${{ inputs.device }}
+        EXPLORE: ${{ inputs.explore }}
       run: |
         source "$GITHUB_ACTION_PATH/../steps.sh"
-        every_model=(--multirank-architectures=all)
-        [[ -z $TESTS ]] || every_model=()
-        run_tests "$SCRATCH/tonight.jsonl" "${every_model[@]}" ||
+        of_the_suite=(--multirank-architectures=all)
+        [[ $EXPLORE == 0 ]] ||
+          of_the_suite+=("--multirank-explore=$EXPLORE" "--multirank-explore-seed=$(date -u +%Y%m%d)")
+        [[ -z $TESTS ]] || of_the_suite=()
+        run_tests "$SCRATCH/tonight.jsonl" "${of_the_suite[@]}" ||
           echo "The next step judges these results."
 
     - name: Compare with the baseline, and bisect

@@ -1,4 +1,4 @@
-"""Compare a night's run with the last accepted one, and bisect what is new.
+"""Compare a night's run with the last accepted one, and reduce and bisect what is new.
 
 FOLDER is kept from night to night. It holds accepted.jsonl, which a run replaces only if nothing
 is worse, so a regression stays red until it is mended or accepted. It also gets the last nights'
@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from multirank import suite
 from multirank.base.errors import BadInput
 from multirank.bugs import ranges
 from multirank.releases.candidates import REPOSITORIES
@@ -41,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--bisect", type=int, default=2, metavar="N", help="failures to bisect (default: 2)"
+    )
+    parser.add_argument(
+        "--reduce", type=int, default=10, metavar="N", help="failures to reduce (default: 10)"
     )
     parser.add_argument(
         "--outputs",
@@ -73,6 +77,7 @@ def main(arguments: argparse.Namespace) -> int:
         if is_accepted:
             file.write(accepted, tonight if arguments.accept else _without_creep(tonight, last))
         (folder / "report.md").write_text("\n".join(report), encoding="utf-8")  # bisecting is slow
+        report += _reductions(found, tonight.setting, arguments.reduce)
         if not is_accepted:
             report += _bisections(found, last.setting, tonight.setting, arguments)
         (folder / "report.md").write_text("\n".join(report), encoding="utf-8")
@@ -103,13 +108,31 @@ def _publish(tonight: Run, folder: Path) -> None:
     (folder / "matrix.html").write_text(page.render(runs), encoding="utf-8")
 
 
+def _reductions(found: diff.Diff, setting: Setting, most: int) -> Iterator[str]:
+    """The quickest cell of each group of new failures in the grid."""
+    broken = [*filter(_fails_anew, found.worse), *found.found]
+    cells = [c for c in broken if c.test.startswith(suite.GRID) and c.new and c.new.signature]
+    for test in map(_quickest, diff.grouped(cells)[:most]):
+        command = [sys.executable, "-m", "multirank", "reduce", f"--device={setting.device}"]
+        command += [f"--seed={setting.seed}", f"--nproc={setting.nproc}", "--", test]
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        yield from (f"#### Reduction of {code(test, 200)}", "")
+        if done.returncode == 2:
+            yield "- it could not be reduced: the job's log says why"
+        yield from (f"- {code(line, 300)}" for line in done.stdout.splitlines()[-2:])
+        yield ""
+
+
+def _quickest(group: list[diff.Change]) -> str:
+    return min(group, key=lambda change: change.new.duration if change.new else 0).test
+
+
 def _bisections(
     found: diff.Diff, old: Setting, new: Setting, arguments: argparse.Namespace
 ) -> Iterator[str]:
     """The quickest test of each group. Packages are tried in turn, the others held at tonight's."""
     broken = [change for change in found.worse if _fails_anew(change)]
-    for group in diff.grouped(broken)[: arguments.bisect]:
-        test = min(group, key=lambda change: change.new.duration if change.new else 0).test
+    for test in map(_quickest, diff.grouped(broken)[: arguments.bisect]):
         yield from (f"#### Bisection of {code(test)}", "")
         for package in REPOSITORIES:
             good, bad = old.versions.get(package), new.versions.get(package)

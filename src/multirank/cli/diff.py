@@ -1,7 +1,8 @@
 """Say what changed between two results files.
 
 A test that used to run and is now skipped or missing is worse, and so is a run that is incomplete
-or ran nothing.
+or ran nothing. A cell that --multirank-explore drew for one run alone is never worse: if it fails,
+it is listed as found.
 Exit status: 0 for nothing worse, 1 for something worse, 2 for bad input.
 """
 
@@ -33,7 +34,7 @@ def _lines(found: diff.Diff) -> Iterator[str]:
     yield from map(line, found.versions)
     yield from map(signature, found.notes)
     yield from (f"worse: {problem}" for problem in found.problems)
-    for direction in ("worse", "better", "other"):
+    for direction in diff.DIRECTIONS:
         for group in diff.grouped(getattr(found, direction)):
             first = group[0]
             yield f"{direction}: {first.verdicts} ({len(group)}) {signature(first.cause)}".rstrip()

@@ -47,6 +47,7 @@ _OPTIONS = {
     "splits": "--splits",
     "group": "--group",
     "multirank_grid": "--multirank-grid",
+    "multirank_explore": "--multirank-explore",
 }
 _TAKES_PATHS = ("ignore", "ignore_glob")
 

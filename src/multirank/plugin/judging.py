@@ -55,6 +55,7 @@ def apply(
         standins=sorted({name for launch in launches for name in launch.standins}),
         gaps=_gaps(last.measured if last else []),
         features=collection.features_of(item),
+        drawn=item.get_closest_marker("drawn") is not None,
         rerun=_rerun(item, device, launcher.options),
     )
     record = _judge(item, call, report, record)

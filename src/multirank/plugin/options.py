@@ -25,7 +25,7 @@ def add(parser: pytest.Parser) -> None:
     )
     option(
         "--multirank-nproc",
-        type=_count,
+        type=count,
         default=Options.nproc,
         metavar="N",
         help="the width of tests that can take any number of ranks (default: %(default)s)",
@@ -64,7 +64,7 @@ def add(parser: pytest.Parser) -> None:
         metavar="COMMAND",
         help="a command that runs its arguments once on each node: 'srun -N2 --ntasks-per-node=1'",
     )
-    option("--multirank-nodes", type=_count, metavar="N", help="how many nodes the prefix starts")
+    option("--multirank-nodes", type=count, metavar="N", help="how many nodes the prefix starts")
     option("--multirank-shared-dir", metavar="FOLDER", help="a folder that every node can write to")
     parser.addini("multirank_preload", "modules that warm parents import ahead", type="linelist")
     parser.addini(
@@ -154,7 +154,7 @@ def _cluster(config: pytest.Config) -> Cluster | None:
     return Cluster((str(Path(program).absolute()), *words[1:]), nodes, shared)
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)

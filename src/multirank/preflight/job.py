@@ -18,7 +18,7 @@ _DEFAULTS = {
     "!ddp !fsdp1 !fsdp2 !tp !pipeline": "ddp",
     "pipeline !1f1b": "gpipe",
     "!mixed !bf16": "fp32",
-    f"!{LOW_BIT.replace('|', ' !')} !muon !sr": "adamw",
+    f"!{LOW_BIT.replace('|', ' !')} !muon !adafactor !sr": "adamw",
     "!compile": "eager",
     "compile": "compile",
     "model !whole": "block",
@@ -36,8 +36,6 @@ class TrainingJob:
     stages: int = 1
     ep: int | None = None
     """Of the ranks for shards and TP, how many hold different experts. None is as many as can."""
-    selective: bool = False
-    """Whether recomputation keeps the results that cost most."""
 
     @property
     def ranks(self) -> int:
@@ -67,7 +65,7 @@ def lay_out(
         if count is not None and count < least:
             raise BadInput(f"--{option} must be {least} or more, not {count}")
     implied = {"tp": (tp or 1) > 1, "pipeline": (stages or 1) > 1, "experts": (ep or 1) > 1}
-    implied["recompute"] = selective
+    implied |= {"recompute": selective, "selective": selective}
     recipe = _recipe(text, [word for word in implied if implied[word]], replicas or 1)
     name = "-".join(word for word in recipe.given if word in KINDS["parallelism"])
     if recipe.has("tp !ddp !fsdp1 !fsdp2 !pipeline"):
@@ -91,7 +89,7 @@ def lay_out(
     ep = ep if recipe.has("experts") else None
     if ep and (ep % tp or shards * tp % ep):
         raise BadInput(f"--ep {ep} must be a multiple of {tp} TP, and divide {shards * tp} ranks")
-    return TrainingJob(recipe, shards, tp, replicas, stages, ep, selective)
+    return TrainingJob(recipe, shards, tp, replicas, stages, ep)
 
 
 def _recipe(text: str, implied: list[str], replicas: int) -> Recipe:

@@ -12,6 +12,7 @@ from multirank.results.record import NOT_FINITE, Record, Run
 from multirank.results.text import CUT
 
 MISSING = "missing"
+DIRECTIONS = ("worse", "found", "better", "other")
 GROWTH = 10
 """A mismatch this many times larger is no longer the one that was accepted."""
 
@@ -59,6 +60,8 @@ class Diff:
     worse: list[Change] = field(default_factory=list)
     better: list[Change] = field(default_factory=list)
     other: list[Change] = field(default_factory=list)
+    found: list[Change] = field(default_factory=list)
+    """Failures of drawn tests that the old run lacks. Nothing says that they ever passed."""
     still_failing: int = 0
     notes: list[str] = field(default_factory=list)
     """How the runs differ in what was asked of them. The text is theirs, and may be anything."""
@@ -113,6 +116,10 @@ def gist(signature: str) -> str:
 
 
 def _direction(old: Record | None, new: Record | None) -> str | None:
+    if new is None and old is not None and old.drawn:
+        return None
+    if old is None and new is not None and new.drawn:
+        return "found" if new.has_failed else None
     if new is None or new.verdict == "skipped":
         if old is not None and old.verdict != "skipped":
             return "worse"

@@ -41,7 +41,7 @@ def diff(found: diffs.Diff) -> str:
     if found.still_failing:
         lines.append(f"- {found.still_failing} fail as they did before")
     lines.append("")
-    for title in ("worse", "better", "other"):
+    for title in diffs.DIRECTIONS:
         lines += _groups(title.capitalize(), getattr(found, title))
     return "\n".join(lines)
 

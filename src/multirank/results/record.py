@@ -39,6 +39,8 @@ class Record:
     failure: str = ""
     skip_reason: str = ""
     rerun: str = ""
+    drawn: bool = False
+    """Whether it was chosen by chance, so that another run need not have it."""
     shared_gpus: bool = False
     standins: list[str] = field(default_factory=list)
     gaps: dict[str, list[float]] = field(default_factory=dict)

@@ -98,6 +98,28 @@ def for_float8() -> None:
 
 
 @functools.cache
+def for_resharding() -> None:
+    """On the CPU, DTensor gathers and slices in place of its all-to-all, whatever gloo can do."""
+    if not _is_gloo_on_cpu():
+        return
+    ones, everyone = torch.ones(dist.get_world_size(), 1), dist.group.WORLD
+    if _works(lambda: _all_to_all(ones, 1, 0, everyone).all().item()):
+        from torch.distributed.tensor import placement_types
+
+        placement_types.shard_dim_alltoall = _all_to_all_on_a_mesh
+    else:
+        active.note("a gather for DTensor's all-to-all")
+
+
+def _all_to_all_on_a_mesh(tensor: Any, gathered: int, cut: int, mesh: Any, dimension: int) -> Any:
+    return _all_to_all(tensor, gathered, cut, mesh.get_group(dimension))
+
+
+def _all_to_all(tensor: torch.Tensor, gathered: int, cut: int, group: Any) -> Any:
+    return torch.ops._dtensor.shard_dim_alltoall(tensor, gathered, cut, group.group_name)
+
+
+@functools.cache
 def for_pipelines() -> None:
     """NCCL makes one request of a batch of messages, and gloo one of each. Older schedules keep
     only the last, so that the others are dropped (pytorch/pytorch#132644)."""

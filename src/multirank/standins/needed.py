@@ -35,6 +35,7 @@ _FOR: dict[str, tuple[Callable[[], object], ...]] = {
     "offload": (streams.for_offload,),
     "tp": (gloo.for_partial_averages,),
     "a script's tp": (gloo.for_partial_averages, attention.on_dtensors),
+    "all-to-all": (gloo.for_resharding,),
     "pipeline": (gloo.for_pipelines,),
     "pipeline without batched messages": (gloo.for_greetings,),
     "context": (ring.for_cpu,),

@@ -140,3 +140,54 @@ def test_the_relay_is_told_the_conclusion_and_that_a_known_bug_is_no_pass(tmp_pa
         *("passed=1", "failed=1", "skipped=2"),
         'test-results={"passed": 1, "failed": 1, "skipped": 2}',
     ]
+
+
+def drawn(name, verdict="passed", **more):
+    return record(
+        f"tests/combinations/test_grid.py::test_cell[{name}]", verdict, drawn=True, **more
+    )
+
+
+@pytest.fixture
+def reductions(monkeypatch):
+    asked = []
+
+    def run(command, **_):
+        asked.append(command[command.index("multirank") + 1 :])
+        return subprocess.CompletedProcess(command, 0, "a: fails\n\nsmallest: b\nneeds: tp, sr\n")
+
+    monkeypatch.setattr(subprocess, "run", run)
+    return asked
+
+
+def test_drawn_cells_that_come_and_go_are_not_worse(compare, reductions):
+    old = run_of(record("t"), drawn("a"), drawn("b", "new", signature="KeyError"))
+    new = run_of(record("t"), drawn("c"), drawn("d", "new", signature="IndexError: far"))
+    status, said = compare(old, new)
+    assert status == 0
+    assert "found" in said.lower() and "IndexError: far" in said and "test_cell[d]" in said
+    assert not any(f"test_cell[{name}]" in said for name in "abc")
+
+
+def test_a_drawn_cell_that_passed_before_can_regress(compare, reductions):
+    assert compare(run_of(drawn("a")), run_of(drawn("a", "new", signature="KeyError")))[0] == 1
+
+
+def test_the_canary_reduces_the_quickest_cell_of_each_new_failure(tmp_path, reductions):
+    saved(tmp_path / "kept" / "accepted.jsonl", run_of(record("t")))
+    slow, quick, other = (
+        drawn(name, "new", signature=signature, duration=seconds)
+        for name, signature, seconds in [
+            ("a", "KeyError: 1", 9),
+            ("b", "KeyError: 2", 1),
+            ("c", "No", 5),
+        ]
+    )
+    tonight = saved(tmp_path / "new", run_of(record("t"), slow, quick, other, seed=3))
+    assert cli.main(["canary", tonight, str(tmp_path / "kept")]) == 0
+    assert [(words[0], words[-1]) for words in reductions] == [
+        ("reduce", quick.id),
+        ("reduce", other.id),
+    ]
+    assert "--seed=3" in reductions[0]
+    assert "needs: tp, sr" in (tmp_path / "kept" / "report.md").read_text()

@@ -5,22 +5,15 @@ The parameter that replaces it requires a gradient, as any new one does.
 
 import pytest
 
-from fixtures import models, widths
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-BUG = Bug(
-    "pytorch/pytorch#171523",
-    about="`parallelize_module` silently makes a frozen weight train.",
-    workaround="freeze after parallelizing.",
-    needs="tp",
-    provided="with frozen weights",
-    upstream=("unknown", "2026-12-26", "the thread was not found"),
-    when="torch>=2.5,<2.11",
+BUG = bugs.THAWED_BY_TP.but(
     mismatch={
         "step": 1,
         "kind": "gradient",
@@ -28,7 +21,6 @@ BUG = Bug(
         "problem": "unexpected",
         "count": 1,
     },
-    seen_on="cpu",
 )
 
 

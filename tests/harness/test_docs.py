@@ -112,7 +112,7 @@ def test_the_reference_has_every_public_name(pytestconfig):
 # A page's script is for the first way in which its bug shows.
 REGISTERED = reversed([*bugs.OF_RECIPES, *bugs.OF_MODELS])
 UNREPORTED = {bug.id: bug for bug in REGISTERED if bug.id.startswith("unreported/")}
-OWN_ASSERTION = "AssertionError: (.* are not close|the names differ|only .* were converted|no graph was compiled)"
+OWN_ASSERTION = "AssertionError: (.* are not close|the names differ|only .* converted|no graph was)"
 
 
 def for_a_script(bug):

@@ -5,8 +5,6 @@ layer makes the float8 tensor leave a graph, so AOTAutograd expects a float8 gra
 gets a plain one.
 """
 
-from functools import partial
-
 import pytest
 
 from fixtures import available, bugs, gaps, models, widths
@@ -16,27 +14,11 @@ from fixtures.plans import tensor_parallel
 from fixtures.plans.precisions import BF16, FLOAT8
 from fixtures.reference import Reference
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
 pytestmark = pytest.mark.acceptance
 
-REPORT = Bug(
-    "meta-pytorch/torchtune#2682",
-    about="Backward fails when a float8 input prepared for tensor parallelism is a graph's output.",
-    workaround="remove the graph break.",
-    needs="tp float8 compile break",
-    upstream=("open", "2026-12-26"),
-    seen_on="cpu",
-)
-older = partial(REPORT.but, in_logs={"sure": False})
-BUG = [
-    REPORT.but(when="torch>=2.6", match=r"(?s)guessed its\s+metadata incorrectly.*Float8\w*Tensor"),
-    # Older releases fail on the same three ingredients, in other words.
-    older(
-        when="torch>=2.5,<2.6", match="grad inputs should be same tensor subclass type as forward"
-    ),
-    older(when="torch>=2.4,<2.5", match="Unexpected fake buffer _tensor_constant0"),
-]
+BUG = bugs.FLOAT8_LEAVING_A_GRAPH
 
 
 def train(backend, precision=FLOAT8, graph_break=True, sequence=True):

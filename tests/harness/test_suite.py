@@ -139,7 +139,7 @@ def test_a_selection_from_the_full_grid_has_just_what_it_names():
         return list(selecting.combinations(keyword, lambda word: False))
 
     found = selected("fsdp2-hsdp and muon and (moe or llama) and eager and real-plain and bf16")
-    assert len(found) == 2 * 3  # models, core shapes
+    assert len(found) == 2 * 3 * 2  # models, core shapes, offloading or not
     assert all(cell.has("hsdp muon moe|llama plain bf16") for cell in found)
     with pytest.raises(ValueError, match="narrow it"):
         selected("pipeline or muon or moe or lora or mxfp8 or meta or ragged or threads64")

@@ -176,7 +176,7 @@ def switched_off(feature, cell, folder):
     elif feature == "sharded":
         build.parallel.fsdp2 = lambda model, *_: build.parallel.ddp(model)
     elif feature == "compiled":
-        build.compile_with = lambda model, backend: model
+        torch.compile = lambda model, **_: model
     else:
         return with_fault(lambda t: around_backward(t, torch._dynamo.reset), cell, folder)
     return build.train(cell, folder)

@@ -39,9 +39,10 @@ def case(cell, marks):
 
 
 def drawn(option):
+    if not (count := option.multirank_explore):
+        return []
     seed = option.multirank_explore_seed
     known = [cell for size in ("smoke", "default", "pairs") for cell in listed(size)]
-    count = option.multirank_explore or 0
     return exploring.draw(count, option.multirank_seed if seed is None else seed, known)
 
 

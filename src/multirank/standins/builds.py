@@ -33,6 +33,8 @@ def quickly() -> None:
     cache = getattr(codecache, "FxGraphCache", None)
     if hasattr(compile_fx, "_compile_fx_inner") and hasattr(cache, "load_with_key"):
         _one_rank_lowers_each_graph()
+    if hasattr(getattr(codecache, "FxGraphCachePickler", None), "_reduce_fake_script_object"):
+        _file_meshes_by_shape()
     if hasattr(config.cpp, "extra_cflags"):
         _quick_cpp()
 
@@ -55,6 +57,24 @@ def _one_rank_lowers_each_graph() -> None:
 
     compile_fx._compile_fx_inner = lowering
     codecache.FxGraphCache.load_with_key = staticmethod(looking_up)
+
+
+def _file_meshes_by_shape() -> None:
+    """A mesh that a graph takes as an input is read when the graph runs, not when it is lowered.
+
+    Inductor would put all of it in the graph's key, with the rank, so that no key came twice.
+    """
+    from torch.distributed.device_mesh import DeviceMesh
+
+    pickler: Any = codecache.FxGraphCachePickler
+    in_full = pickler._reduce_fake_script_object
+
+    def reduce(self: Any, fake: Any) -> Any:
+        if type(self) is pickler and isinstance(fake.real_obj, DeviceMesh):
+            return str, (repr(fake.real_obj),)
+        return in_full(self, fake)
+
+    pickler._reduce_fake_script_object = reduce
 
 
 def _quick_cpp() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 from pathlib import Path
@@ -26,6 +27,8 @@ def _index(spec: CallSpec) -> int:
 
 def prepare(spec: CallSpec) -> None:
     """Before the caller's code is loaded. On the CPU with gloo, it imports no torch."""
+    if spec.backend in ("gloo", "staged"):
+        _let_senders_finish()
     if spec.device == placement.FAKE.device:
         from multirank.launch.gpus import fake
 
@@ -43,6 +46,16 @@ def prepare(spec: CallSpec) -> None:
         indices.fold(spec.device, spec.gpus)
     else:  # a test runs on torch as it is, and accelerate and transformers take this for an index
         os.environ["LOCAL_RANK"] = str(_index(spec))
+
+
+def _let_senders_finish() -> None:
+    """A message wakes one of gloo's threads, which spins until the sender lets go of a lock.
+
+    Where cores are few, Linux would put the sender aside for it, and a collective take three times
+    as long. Under this policy, which later threads inherit, one that wakes waits for its turn.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # not Linux, or not allowed
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def join(spec: CallSpec, store_file: Path) -> None:

@@ -73,6 +73,7 @@ def load(wanted: Preload | None) -> Preloaded:
     before = dict(os.environ)
     modules = [*TORCH_MODULES, *wanted.modules] if wanted else []
     left_out = []
+    gc.disable()  # imports make much that stays, and little garbage
     with _recording_reads() as read:
         if wanted and wanted.on_cuda:
             left_out = forks.import_sparing_cuda(modules, _import, wanted.gpus_are_alike)
@@ -88,6 +89,7 @@ def load(wanted: Preload | None) -> Preloaded:
     unsafe = f"a preloaded module started a thread ({', '.join(threads)})" if threads else ""
     gc.collect()
     gc.freeze()  # or a rank's first collection would copy every page that it shares with us
+    gc.enable()
     if wanted and wanted.quick_compiles:
         _keep_garbage()
     variables = {name: value for name, value in os.environ.items() if name not in before}

@@ -1,0 +1,57 @@
+"""https://github.com/pytorch/ao/issues/1217
+
+The report is in the review of the change that let this state be saved at all. Its scales belong to
+runs of consecutive numbers, so torchao cuts it only between rows.
+"""
+
+import pytest
+
+from fixtures import available, bugs, models
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import parallel
+from fixtures.plans.optimizers import ADAMW_8BIT
+from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
+
+BUG = Bug(
+    "pytorch/ao#1217",
+    about="A low-bit optimizer's checkpoint from FSDP2 cannot be loaded under TP.",
+    workaround="resume with the layout that was saved, or load the weights alone.",
+    needs="tp adamw8bit|adamw4bit|adamwfp8 resume",
+    provided="if the checkpoint was sharded in another way",
+    upstream=("by design", "2026-12-31", "a comment on a pull request"),
+    when="torchao>=0.7",
+    match=r"Only support aten\.slice along the first dim",
+    seen_on="cpu",
+)
+EARLIER = bugs.UNSAVED_STATE, bugs.TENSOR_RATE
+
+
+def train(style, folder):
+    def split(model):
+        whole = available.need("Replicate")()
+        plan = available.need(style)(input_layouts=whole, output_layouts=whole)
+        available.need("parallelize_module")(model.layers[0], parallel.mesh(), plan)
+        return model
+
+    available.need_public("DTensor")
+    options = {"optimizer": ADAMW_8BIT, "quantized": True}
+    Training.of(models.linears(512, 16), parallel.fsdp2, **options).run_and_save(folder)
+    fresh = models.linears(512, 16, seed=1)
+    return Training.of(fresh, split, split=Split(), **options).load_and_run(folder)
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        pytest.param(
+            "RowwiseParallel", id="fsdp2-tp-eager-adamw8bit-inputs", marks=expect(BUG, *EARLIER)
+        ),
+        pytest.param(
+            "ColwiseParallel", id="fsdp2-tp-eager-adamw8bit-outputs", marks=expect(*EARLIER)
+        ),
+    ],
+)
+def test_another_layout(torchrun, style, tmp_path):
+    assert_matches_reference(torchrun(train, style, tmp_path, nproc=2))

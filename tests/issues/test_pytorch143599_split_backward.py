@@ -1,0 +1,78 @@
+"""https://github.com/pytorch/pytorch/pull/143599
+
+The pass for the weights starts from the node of a stage's last block, after the stage's result has
+been detached. The refusal that was added misses blocks compiled in place.
+"""
+
+import pytest
+
+import multirank
+from fixtures import available, models
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.models import wiring
+from fixtures.plans import parallel, pipeline
+from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
+from multirank.standins import needed
+
+REPORT = Bug(
+    "pytorch/pytorch#143599",
+    about="A zero-bubble pipeline fails in backward on a stage with compiled blocks.",
+    workaround="use a schedule that does not split backward, such as interleaved 1F1B.",
+    also=["pytorch/pytorch#161904"],
+    needs="pipeline compile block",
+    provided="with a zero-bubble schedule",
+    upstream=("closed", "2026-12-31", "a refusal was added"),
+    seen_on="cpu",
+)
+BUG = REPORT.but(when="torch>=2.7,<2.8", match="SIGSEGV", where="stage_backward_weight")
+# Later releases stop in the pass before it, which asks to keep the compiled graph.
+LATER = REPORT.but(
+    when="torch>=2.8",
+    match="compiled with non-empty donated buffers",
+    where="^stage_backward_input$",
+    in_logs={"hints": False},
+)
+
+
+class Listed(pipeline.Staged):
+    """For schedules that take a list of stages."""
+
+    def schedule(self, model):
+        if model not in self._schedules:
+            make = available.need(self.kind, "torch.distributed.pipelining")
+            available.need_argument(make, "scale_grads")
+            needed.by("pipeline")
+            place = self.mesh.get_local_rank(), 2, multirank.device()
+            stage = available.need("PipelineStage")(model, *place, group=self.mesh.get_group())
+            self._schedules[model] = make([stage], 2, loss_fn=self._loss)
+        return self._schedules[model]
+
+
+def train(kind):
+    def wrap(model):
+        for block in model.layers[1::2]:
+            block.compile(backend="aot_eager")
+        return pipeline.keep_stage(model, mesh)
+
+    mesh = parallel.mesh()
+    model = models.around(wiring.Pair())
+    model.layers.append(wiring.Pair().to(multirank.device()))
+    loop = Listed(2, mesh=mesh, kind=kind)
+    return Training.of(model, wrap, split=Split(), loop=loop, compiled=True).run()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(
+            "ScheduleInterleavedZeroBubble",
+            id="pipeline-compile-aot-zerobubble",
+            marks=expect(BUG, LATER),
+        ),
+        pytest.param("ScheduleInterleaved1F1B", id="pipeline-compile-aot-interleaved"),
+    ],
+)
+def test_blocks_in_two_passes(torchrun, kind):
+    assert_matches_reference(torchrun(train, kind, nproc=2))

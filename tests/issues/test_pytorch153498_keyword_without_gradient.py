@@ -1,0 +1,71 @@
+"""https://github.com/pytorch/pytorch/pull/153498
+
+A split backward asks for the gradient of each of a stage's arguments. Here a hook drops the
+positions, so that the model leaves them unused.
+"""
+
+from functools import partial
+
+import pytest
+import torch
+
+import multirank
+from fixtures import available, models
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import parallel, pipeline
+from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
+from multirank.standins import needed
+
+BUG = Bug(
+    "pytorch/pytorch#153498",
+    about="A zero-bubble pipeline fails in backward if a stage is given a tensor that needs no "
+    "gradient.",
+    workaround="use a schedule that does not split backward, such as interleaved 1F1B.",
+    needs="pipeline",
+    provided="with a zero-bubble schedule and a tensor as a keyword",
+    upstream=("fixed", "2026-12-31"),
+    when="torch>=2.7,<2.8",
+    match="One of the differentiated Tensors does not require grad",
+    where="^stage_backward_input$",
+    in_logs={"hints": False},
+    seen_on="cpu",
+)
+
+
+def train(kind):
+    class Listed(pipeline.Staged):
+        def schedule(self, model):
+            if model not in self._schedules:
+                make = available.need(kind, "torch.distributed.pipelining")
+                available.need_argument(make, "scale_grads")
+                needed.by("pipeline")
+                place = mesh.get_local_rank(), 2, multirank.device()
+                stage = available.need("PipelineStage")(model, *place)
+                schedule = self._schedules[model] = make([stage], 2, loss_fn=self._loss)
+                schedule.step = partial(
+                    schedule.step, positions=torch.arange(4, device=multirank.device())
+                )
+            return self._schedules[model]
+
+    def wrap(model):
+        model.register_forward_pre_hook(lambda _, inputs, __: (inputs, {}), with_kwargs=True)
+        return pipeline.keep_stage(model, mesh)
+
+    mesh = parallel.mesh()
+    model = models.linears(32, 32, 32)
+    return Training.of(model, wrap, split=Split(), loop=Listed(2, mesh=mesh)).run()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(
+            "ScheduleInterleavedZeroBubble", id="pipeline-eager-zerobubble", marks=expect(BUG)
+        ),
+        pytest.param("ScheduleInterleaved1F1B", id="pipeline-eager-interleaved"),
+    ],
+)
+def test_positions_as_a_keyword(torchrun, kind):
+    assert_matches_reference(torchrun(train, kind, nproc=2))

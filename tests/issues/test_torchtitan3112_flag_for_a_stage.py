@@ -1,0 +1,69 @@
+"""https://github.com/pytorch/torchtitan/issues/3112
+
+A split backward asks each of a stage's arguments for its autograd node. A hook drops the flag
+before the model sees it, which makes no difference to that.
+"""
+
+from functools import partial
+
+import pytest
+
+import multirank
+from fixtures import available, models
+from fixtures.batches import Split
+from fixtures.gaps import assert_matches_reference
+from fixtures.plans import parallel, pipeline
+from fixtures.training import Training
+from multirank.bugs.marker import Bug, expect
+from multirank.standins import needed
+
+BUG = Bug(
+    "pytorch/torchtitan#3112",
+    about="A zero-bubble pipeline fails in backward if a stage is given a keyword that is not a "
+    "tensor.",
+    workaround="set the value on the model, or use a schedule that does not split backward.",
+    also=["pytorch/torchtitan#3584"],
+    needs="pipeline",
+    provided="with a zero-bubble schedule and a flag or a `BlockMask` as a keyword",
+    upstream=("closed", "2026-12-31"),
+    when="torch>=2.7,<2.13",
+    match=r"'\w+' object has no attribute 'requires_grad'",
+    where="^_get_grad_fn_or_grad_acc$",
+    in_logs={"hints": False},
+    seen_on="cpu",
+)
+
+
+def train(kind):
+    class Listed(pipeline.Staged):
+        def schedule(self, model):
+            if model not in self._schedules:
+                make = available.need(kind, "torch.distributed.pipelining")
+                available.need_argument(make, "scale_grads")
+                needed.by("pipeline")
+                place = mesh.get_local_rank(), 2, multirank.device()
+                stage = available.need("PipelineStage")(model, *place)
+                schedule = self._schedules[model] = make([stage], 2, loss_fn=self._loss)
+                schedule.step = partial(schedule.step, causal=True)
+            return self._schedules[model]
+
+    def wrap(model):
+        model.register_forward_pre_hook(lambda _, inputs, __: (inputs, {}), with_kwargs=True)
+        return pipeline.keep_stage(model, mesh)
+
+    mesh = parallel.mesh()
+    model = models.linears(32, 32, 32)
+    return Training.of(model, wrap, split=Split(), loop=Listed(2, mesh=mesh)).run()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(
+            "ScheduleInterleavedZeroBubble", id="pipeline-eager-zerobubble", marks=expect(BUG)
+        ),
+        pytest.param("ScheduleInterleaved1F1B", id="pipeline-eager-interleaved"),
+    ],
+)
+def test_a_boolean_keyword(torchrun, kind):
+    assert_matches_reference(torchrun(train, kind, nproc=2))

@@ -13,8 +13,7 @@ from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.training import Training
 from multirank.bugs.marker import expect
 
-(BUG,) = (bug for bug in bugs.OF_RECIPES if bug.id == "pytorch/ao#1185")
-FLAT = BUG.but(match=r"OptimState\w+ dispatch: .* unimplemented .*op='aten\.new_zeros'")
+BUG, FLAT = bugs.STATE_IN_PIECES, bugs.STATE_IN_FLAT_PIECES
 
 
 def train(optimizer, flat, folder):

@@ -7,12 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-from fixtures import available, models
+from fixtures import available, bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
-from tests.issues.test_ao2619_int8_weights import ANY_SUBCLASS
 
 BUG = Bug(
     "pytorch/ao#1665",
@@ -54,7 +53,7 @@ def train(quantized):
 @pytest.mark.parametrize(
     "quantized",
     [
-        pytest.param(True, id="ddp-eager-nf4", marks=expect(BUG, ANY_SUBCLASS)),
+        pytest.param(True, id="ddp-eager-nf4", marks=expect(BUG, bugs.ANY_SUBCLASS)),
         pytest.param(False, id="ddp-eager"),
     ],
 )

@@ -6,7 +6,7 @@ that.
 
 import pytest
 
-from fixtures import available, models
+from fixtures import available, bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.training import Training
@@ -21,18 +21,6 @@ BUG = Bug(
     when="torchao>=0.5",
     match=r"op='aten\.cat'|function: aten\.cat|Int8QTLinearWeight\.cat only supports",
     in_logs={"where": "parallel/distributed", "hints": False},
-    seen_on="cpu",
-)
-ANY_SUBCLASS = Bug(
-    "pytorch/pytorch#111348",
-    about="DDP refuses weights of a tensor subclass, as it takes them for uninitialized.",
-    needs="ddp",
-    provided="with weights of a tensor subclass, such as torchao's int8",
-    upstream=("closed", "2026-12-29"),
-    when="torch>=2.4,<2.5",
-    match="Modules with uninitialized parameters can't be used",
-    where="parallel/distributed",
-    in_logs={"sure": False},
     seen_on="cpu",
 )
 
@@ -52,7 +40,7 @@ def train(int8):
 @pytest.mark.parametrize(
     "int8",
     [
-        pytest.param(True, id="ddp-eager-int8", marks=expect(BUG, ANY_SUBCLASS)),
+        pytest.param(True, id="ddp-eager-int8", marks=expect(BUG, bugs.ANY_SUBCLASS)),
         pytest.param(False, id="ddp-eager"),
     ],
 )

@@ -12,21 +12,9 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-BUG = Bug(
-    "pytorch/pytorch#111636",
-    about="Compiling under DDP with dynamic shapes fails in a linear layer or a batched matmul.",
-    workaround="set `torch._dynamo.config.optimize_ddp = False`.",
-    needs="ddp compile model",
-    provided="with dynamic shapes",
-    upstream=("closed", "2026-12-31"),
-    when="torch>=2.1,<2.2",
-    match=r"Cannot call sizes\(\) on tensor with symbolic sizes/strides",
-    where="backends/distributed",
-    in_logs=bugs.under_ddp(r"Cannot call sizes\(\) on tensor with symbolic sizes/strides"),
-    seen_on="cpu",
-)
+BUG = bugs.SYMBOLIC_SIZES_IN_A_BUCKET
 
 
 def attend(hidden):

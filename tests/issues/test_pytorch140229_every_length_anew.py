@@ -8,14 +8,14 @@ import pytest
 import torch
 from torch import nn
 
-from fixtures import models
+from fixtures import bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
 
-REPORT = Bug(
+BUG = Bug(
     "pytorch/pytorch#140229",
     about="Under DDP, Inductor silently compiles the model again for every new sequence length.",
     workaround="set `torch._dynamo.config.optimize_ddp = False`.",
@@ -23,20 +23,13 @@ REPORT = Bug(
     needs="ddp compile model inductor",
     provided="with sequences of varying length",
     upstream=("closed", "2026-12-31"),
-    in_logs=[],
-    seen_on="cpu",
-)
-BUG = REPORT.but(
     when="torch>=2.3,<2.6",
     mismatch={"kind": "feature", "count": 1},
     match="compiled again on every step",
+    in_logs=[],
+    seen_on="cpu",
 )
-# Older releases stop at the second length, as in pytorch/pytorch#111636.
-EARLIER = REPORT.but(
-    when="torch>=2.1,<2.2",
-    match=r"Cannot call sizes\(\) on tensor with symbolic",
-    where="backends/distributed",
-)
+EARLIER = bugs.SYMBOLIC_SIZES_IN_A_BUCKET  # at the second length
 
 
 def train(split_graph):

@@ -7,14 +7,13 @@ been detached. The refusal that was added misses blocks compiled in place.
 import pytest
 
 import multirank
-from fixtures import available, models
+from fixtures import models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel, pipeline
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
-from multirank.standins import needed
 
 REPORT = Bug(
     "pytorch/pytorch#143599",
@@ -36,20 +35,6 @@ LATER = REPORT.but(
 )
 
 
-class Listed(pipeline.Staged):
-    """For schedules that take a list of stages."""
-
-    def schedule(self, model):
-        if model not in self._schedules:
-            make = available.need(self.kind, "torch.distributed.pipelining")
-            available.need_argument(make, "scale_grads")
-            needed.by("pipeline")
-            place = self.mesh.get_local_rank(), 2, multirank.device()
-            stage = available.need("PipelineStage")(model, *place, group=self.mesh.get_group())
-            self._schedules[model] = make([stage], 2, loss_fn=self._loss)
-        return self._schedules[model]
-
-
 def train(kind):
     def wrap(model):
         for block in model.layers[1::2]:
@@ -59,7 +44,7 @@ def train(kind):
     mesh = parallel.mesh()
     model = models.around(wiring.Pair())
     model.layers.append(wiring.Pair().to(multirank.device()))
-    loop = Listed(2, mesh=mesh, kind=kind)
+    loop = pipeline.Listed(2, mesh=mesh, kind=kind)
     return Training.of(model, wrap, split=Split(), loop=loop, compiled=True).run()
 
 

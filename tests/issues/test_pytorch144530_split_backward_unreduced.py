@@ -13,7 +13,6 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel, pipeline
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
-from multirank.standins import needed
 
 BUG = Bug(
     "pytorch/pytorch#144530",
@@ -35,25 +34,6 @@ BUG = Bug(
 )
 
 
-class Listed(pipeline.Staged):
-    """For schedules that take a list of stages."""
-
-    def schedule(self, model):
-        if model not in self._schedules:
-            make = available.need(self.kind, "torch.distributed.pipelining")
-            available.need_argument(make, "scale_grads")
-            needed.by("pipeline")
-            place = self.mesh.get_local_rank(), 2, multirank.device()
-            # With examples: a trial pass to find the shapes would upset DDP's reducer.
-            hidden = torch.zeros(2, 32, 32, device=multirank.device(), requires_grad=True)
-            given = hidden if place[0] else hidden.new_zeros(2, 32, dtype=torch.int64)
-            stage = available.need("PipelineStage")(
-                model, *place, input_args=given, output_args=hidden, group=self.mesh.get_group()
-            )
-            self._schedules[model] = make([stage], 2, loss_fn=self._loss)
-        return self._schedules[model]
-
-
 def train(kind):
     def wrap(model):
         stage = pipeline.keep_stage(model, mesh["pp"])
@@ -61,7 +41,11 @@ def train(kind):
 
     available.need("PipelineStage")
     mesh = parallel.mesh(pp=2, dp=2)
-    loop = Listed(2, mesh=mesh["pp"], kind=kind)
+    # With examples: a trial pass to find the shapes would upset DDP's reducer.
+    hidden = torch.zeros(2, 32, 32, device=multirank.device(), requires_grad=True)
+    given = hidden if mesh["pp"].get_local_rank() else hidden.new_zeros(2, 32, dtype=torch.int64)
+    examples = {"input_args": given, "output_args": hidden}
+    loop = pipeline.Listed(2, mesh=mesh["pp"], kind=kind, examples=examples)
     model = models.linears(32, 32, 32)
     return Training.of(model, wrap, split=Split.over(mesh["dp"]), loop=loop).run()
 

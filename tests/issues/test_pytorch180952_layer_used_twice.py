@@ -8,15 +8,13 @@ from functools import partial
 
 import pytest
 
-import multirank
-from fixtures import available, models
+from fixtures import models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel, pipeline
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
-from multirank.standins import needed
 
 BUG = Bug(
     "pytorch/pytorch#180952",
@@ -43,23 +41,10 @@ class Twice(wiring.Pair):
         return super().forward(self.first(hidden))
 
 
-class Listed(pipeline.Staged):
-    """For schedules that take a list of stages."""
-
-    def schedule(self, model):
-        if model not in self._schedules:
-            make = available.need(self.kind, "torch.distributed.pipelining")
-            available.need_argument(make, "scale_grads")
-            needed.by("pipeline")
-            place = self.mesh.get_local_rank(), 2, multirank.device()
-            stage = available.need("PipelineStage")(model, *place, group=self.mesh.get_group())
-            self._schedules[model] = make([stage], 2, loss_fn=self._loss)
-        return self._schedules[model]
-
-
 def train(kind):
     mesh = parallel.mesh()
-    wrap, loop = partial(pipeline.keep_stage, mesh=mesh), Listed(2, mesh=mesh, kind=kind)
+    wrap = partial(pipeline.keep_stage, mesh=mesh)
+    loop = pipeline.Listed(2, mesh=mesh, kind=kind)
     return Training.of(models.around(Twice()), wrap, split=Split(), loop=loop).run()
 
 

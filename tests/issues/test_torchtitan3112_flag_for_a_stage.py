@@ -4,18 +4,14 @@ A split backward asks each of a stage's arguments for its autograd node. A hook 
 before the model sees it, which makes no difference to that.
 """
 
-from functools import partial
-
 import pytest
 
-import multirank
-from fixtures import available, models
+from fixtures import models
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel, pipeline
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
-from multirank.standins import needed
 
 BUG = Bug(
     "pytorch/torchtitan#3112",
@@ -35,25 +31,14 @@ BUG = Bug(
 
 
 def train(kind):
-    class Listed(pipeline.Staged):
-        def schedule(self, model):
-            if model not in self._schedules:
-                make = available.need(kind, "torch.distributed.pipelining")
-                available.need_argument(make, "scale_grads")
-                needed.by("pipeline")
-                place = mesh.get_local_rank(), 2, multirank.device()
-                stage = available.need("PipelineStage")(model, *place)
-                schedule = self._schedules[model] = make([stage], 2, loss_fn=self._loss)
-                schedule.step = partial(schedule.step, causal=True)
-            return self._schedules[model]
-
     def wrap(model):
         model.register_forward_pre_hook(lambda _, inputs, __: (inputs, {}), with_kwargs=True)
         return pipeline.keep_stage(model, mesh)
 
     mesh = parallel.mesh()
     model = models.linears(32, 32, 32)
-    return Training.of(model, wrap, split=Split(), loop=Listed(2, mesh=mesh)).run()
+    loop = pipeline.Listed(2, mesh=mesh, kind=kind, keywords={"causal": True})
+    return Training.of(model, wrap, split=Split(), loop=loop).run()
 
 
 @pytest.mark.parametrize(

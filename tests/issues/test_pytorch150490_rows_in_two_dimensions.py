@@ -19,7 +19,7 @@ def train(classes):
     def wrap(model):
         plan = available.need("ColwiseParallel")(output_layouts=available.need("Replicate")())
         available.need("parallelize_module")(model.layers[-1], mesh["tensor"], plan)
-        return parallel.fsdp2(model, mesh=mesh["data"])
+        return parallel.fsdp2(model, over=mesh["data"])
 
     available.need_public("DTensor")
     mesh = parallel.mesh(data=2, tensor=2)

@@ -6,7 +6,7 @@ flat parameters it needs another one first, which is axolotl-ai-cloud/axolotl#27
 
 import pytest
 
-from fixtures import bugs, models
+from fixtures import available, bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
@@ -14,12 +14,17 @@ from fixtures.training import Training
 from multirank.bugs.marker import expect
 
 BUG, FLAT = bugs.STATE_IN_PIECES, bugs.STATE_IN_FLAT_PIECES
+IN_OLDER_WORDS = BUG.but(
+    when="torchao>=0.4,<0.5",
+    match=r"OptimState8bit dispatch: .* unimplemented operator/function: aten\.(cat|new_zeros)\.",
+)
 
 
 def train(optimizer, flat, folder):
     def wrap(model):
         return parallel.fsdp1(model, use_orig_params=not flat)
 
+    available.need("AdamW8bit")
     training = Training.of(models.linears(128, 64), wrap, optimizer=optimizer)
     return training.run_resumed(wrap(models.linears(128, 64, seed=1)), folder)
 
@@ -27,8 +32,12 @@ def train(optimizer, flat, folder):
 @pytest.mark.parametrize(
     ("optimizer", "flat"),
     [
-        pytest.param(ADAMW_8BIT, False, id="fsdp1-eager-adamw8bit", marks=expect(BUG)),
-        pytest.param(ADAMW_8BIT, True, id="fsdp1-flat-eager-adamw8bit", marks=expect(FLAT)),
+        pytest.param(
+            ADAMW_8BIT, False, id="fsdp1-eager-adamw8bit", marks=expect(BUG, IN_OLDER_WORDS)
+        ),
+        pytest.param(
+            ADAMW_8BIT, True, id="fsdp1-flat-eager-adamw8bit", marks=expect(FLAT, IN_OLDER_WORDS)
+        ),
         pytest.param(ADAMW, False, id="fsdp1-eager-adamw"),
         pytest.param(ADAMW, True, id="fsdp1-flat-eager-adamw"),
     ],

@@ -11,6 +11,7 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.plans.precisions import BF16
+from fixtures.reference import need_an_eager_step
 from fixtures.training import Training
 from multirank.bugs.marker import Bug, expect
 
@@ -29,6 +30,7 @@ BUG = Bug(
 
 
 def train(default):
+    need_an_eager_step(ADAMW_8BIT, torch.bfloat16)
     model = models.linears(1024, 6)
     training = Training.of(model, parallel.ddp, BF16, optimizer=ADAMW_8BIT, quantized=True)
     # Only during the step, so that the reference keeps its own arithmetic.

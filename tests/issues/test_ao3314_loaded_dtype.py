@@ -6,15 +6,14 @@ Loading casts the state's DTensor to bf16, and the quantized tensor inside it ig
 import pytest
 import torch
 
-import multirank
 from fixtures import bugs, models, resuming, widths
 from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW, ADAMW_8BIT
 from fixtures.plans.precisions import BF16, FP32
+from fixtures.reference import need_an_eager_step
 from fixtures.training import Training
 from multirank.bugs.marker import expect
-from multirank.oracle import reference
 
 BUG = bugs.LOADED_STATE_DTYPE
 STATE = bugs.SHARDED_BF16_STATE
@@ -27,19 +26,6 @@ def load(model, optimizer, folder):
     optimizer.step()
     optimizer.zero_grad()
     resuming.load(model, optimizer, folder)
-
-
-def need_an_eager_step(optimizer, dtype):
-    """The reference's is not compiled, and the oldest torchao can step bf16 only when it is."""
-    weight = torch.nn.Parameter(torch.ones(64, 64, dtype=dtype, device=multirank.device()))
-    weight.grad = torch.ones_like(weight)
-    try:
-        with reference.eager():
-            optimizer.build([weight]).step()
-    except RuntimeError as error:
-        if "expected dtype float for `end`" not in str(error):
-            raise
-        pytest.skip("this torchao cannot step bf16 weights without compiling")
 
 
 def train(precision, optimizer, folder):

@@ -4,8 +4,8 @@ Loading restores each object, and then puts its loaded state in its place in the
 """
 
 import pytest
+import torch
 import torch.distributed.checkpoint as dcp
-from torch.optim.lr_scheduler import StepLR
 
 from fixtures import available, models
 from fixtures.gaps import assert_matches_reference
@@ -28,22 +28,31 @@ BUG = Bug(
 )
 
 
+class Progress:
+    step = 0
+
+    def state_dict(self):
+        return {"step": torch.tensor(self.step)}
+
+    def load_state_dict(self, state):
+        self.step = int(state["step"])
+
+
 def train(same_dict, folder):
     load = available.need("load", "torch.distributed.checkpoint")
     training = Training.of(models.linears(32, 32), parallel.ddp)
-    schedule = StepLR(training.stepper, step_size=100)
-    objects = {"schedule": schedule}
+    progress = Progress()
+    objects = {"progress": progress}
     for step in (1, 2, 3):
         training.step()
-        schedule.step()
+        progress.step = step
         dcp.save(objects, storage_writer=dcp.FileSystemWriter(folder / str(step)))
         if step == 1:
             reader = dcp.FileSystemReader(folder / "1")
             load(objects if same_dict else dict(objects), storage_reader=reader)
-    last = {"schedule.last_epoch": 0}
-    load(last, storage_reader=dcp.FileSystemReader(folder / "3"))
-    (found,) = last.values()
-    assert found == 3, f"the checkpoint of step 3 has step {found}"
+    last = Progress()
+    load({"progress": last}, storage_reader=dcp.FileSystemReader(folder / "3"))
+    assert last.step == 3, f"the checkpoint of step 3 has step {last.step}"
     return training.run()
 
 

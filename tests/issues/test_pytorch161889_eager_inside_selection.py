@@ -20,6 +20,7 @@ def train(selective):
         loops.checkpoint_activations(wiring.compile_inner(model, "aot_eager"), selective)
         return parallel.ddp(model)
 
+    loops.need_selection()
     model = models.around(wiring.Pair(lambda hidden: hidden.tanh() * 2))
     return Training.of(model, wrap, compiled=True).run()
 

@@ -4,6 +4,7 @@ It takes every entry of the state dict for a DTensor, and FSDP2 does not shard b
 """
 
 import copy
+import inspect
 import types
 
 import pytest
@@ -37,6 +38,8 @@ BUG = Bug(
 def train(persistent):
     def wrap(model):
         load = available.need("fsdp2_load_full_state_dict", "accelerate.utils")
+        if ".cuda()" in inspect.getsource(load) and multirank.device().type != "cuda":
+            pytest.skip("this accelerate loads only on CUDA")
         weights = copy.deepcopy(model.state_dict())
         for parameter in model.parameters():
             parameter.detach().zero_()

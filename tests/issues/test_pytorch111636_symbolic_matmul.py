@@ -15,6 +15,12 @@ from fixtures.training import Training
 from multirank.bugs.marker import expect
 
 BUG = bugs.SYMBOLIC_SIZES_IN_A_BUCKET
+# It came back, where the matmul asks for the number of elements.
+AGAIN = BUG.but(
+    when="torch>=2.8,<2.9",
+    match=r"Cannot call numel\(\) on tensor with symbolic sizes/strides",
+    in_logs=bugs.under_ddp(r"Cannot call numel\(\) on tensor with symbolic sizes/strides"),
+)
 
 
 def attend(hidden):
@@ -33,7 +39,7 @@ def train(split_graph):
 @pytest.mark.parametrize(
     "split_graph",
     [
-        pytest.param(True, id="ddp-compile-dynamo", marks=expect(BUG)),
+        pytest.param(True, id="ddp-compile-dynamo", marks=expect(BUG, AGAIN)),
         pytest.param(False, id="ddp-compile-dynamo-unsplit"),
     ],
 )

@@ -26,6 +26,12 @@ REPORT = Bug(
     seen_on="cpu",
 )
 BUG = REPORT.but(when="torch>=2.7,<2.8", match="SIGSEGV", where="stage_backward_weight")
+# In place of that crash, a compiled block's node refuses to be read.
+REFUSED = REPORT.but(
+    when="torch>=2.8,<2.9",
+    match="Attribute '_input_metadata' is invalid for this instance",
+    where="^stage_backward_weight$",
+)
 # Later releases stop in the pass before it, which asks to keep the compiled graph.
 LATER = REPORT.but(
     when="torch>=2.8",
@@ -54,7 +60,7 @@ def train(kind):
         pytest.param(
             "ScheduleInterleavedZeroBubble",
             id="pipeline-compile-aot-zerobubble",
-            marks=expect(BUG, LATER),
+            marks=expect(BUG, REFUSED, LATER),
         ),
         pytest.param("ScheduleInterleaved1F1B", id="pipeline-compile-aot-interleaved"),
     ],

@@ -52,9 +52,12 @@ def listed(size):
 
 def named(name):
     try:
-        return cells.parse(name)
+        cell = cells.parse(name)
     except ValueError as error:
         raise pytest.Collector.CollectError(str(error)) from None
+    if cell.name != name:
+        raise pytest.Collector.CollectError(f"the cell {name} is named {cell.name}")
+    return cell
 
 
 def of_size(metafunc):

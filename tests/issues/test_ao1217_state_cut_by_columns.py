@@ -12,19 +12,9 @@ from fixtures.gaps import assert_matches_reference
 from fixtures.plans import parallel
 from fixtures.plans.optimizers import ADAMW_8BIT
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-BUG = Bug(
-    "pytorch/ao#1217",
-    about="A low-bit optimizer's checkpoint from FSDP2 cannot be loaded under TP.",
-    workaround="resume with the layout that was saved, or load the weights alone.",
-    needs="tp adamw8bit|adamw4bit|adamwfp8 resume",
-    provided="if the checkpoint was sharded in another way",
-    upstream=("by design", "2026-12-31", "a comment on a pull request"),
-    when="torchao>=0.7",
-    match=r"Only support aten\.slice along the first dim",
-    seen_on="cpu",
-)
+BUG = bugs.STATE_CUT_BY_COLUMNS
 EARLIER = bugs.UNSAVED_STATE, bugs.TENSOR_RATE
 
 

@@ -28,7 +28,9 @@ def train(selective):
 @pytest.mark.parametrize(
     "selective",
     [
-        pytest.param(True, id="ddp-compile-aot-selective", marks=expect(BUG)),
+        pytest.param(
+            True, id="ddp-compile-aot-selective", marks=expect(BUG, bugs.UNNUMBERED_SELECTION)
+        ),
         pytest.param(False, id="ddp-compile-aot-recompute"),
     ],
 )

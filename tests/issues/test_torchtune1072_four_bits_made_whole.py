@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from fixtures import available, models
+from fixtures import available, bugs, models
 from fixtures.plans import parallel
 from multirank.bugs.marker import Bug, expect
 
@@ -40,7 +40,7 @@ def gather(quantized):
 @pytest.mark.parametrize(
     "quantized",
     [
-        pytest.param(True, id="fsdp2-eager-fullstate-nf4", marks=expect(BUG)),
+        pytest.param(True, id="fsdp2-eager-fullstate-nf4", marks=expect(BUG, bugs.UNKNOWN_WRAPPER)),
         pytest.param(False, id="fsdp2-eager-fullstate"),
     ],
 )

@@ -15,7 +15,7 @@ from fixtures.training import Training
 from multirank.bugs.marker import expect
 
 BUG = bugs.STATE_CUT_BY_COLUMNS
-EARLIER = bugs.UNSAVED_STATE, bugs.TENSOR_RATE
+EARLIER = bugs.TENSOR_RATE
 
 
 def train(style, folder):
@@ -36,10 +36,10 @@ def train(style, folder):
     "style",
     [
         pytest.param(
-            "RowwiseParallel", id="fsdp2-tp-eager-adamw8bit-inputs", marks=expect(BUG, *EARLIER)
+            "RowwiseParallel", id="fsdp2-tp-eager-adamw8bit-inputs", marks=expect(BUG, EARLIER)
         ),
         pytest.param(
-            "ColwiseParallel", id="fsdp2-tp-eager-adamw8bit-outputs", marks=expect(*EARLIER)
+            "ColwiseParallel", id="fsdp2-tp-eager-adamw8bit-outputs", marks=expect(EARLIER)
         ),
     ],
 )

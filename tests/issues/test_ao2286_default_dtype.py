@@ -22,7 +22,7 @@ BUG = Bug(
     needs="adamw8bit|adamw4bit bf16",
     provided="after `torch.set_default_dtype(torch.bfloat16)`",
     upstream=("fixed", "2026-12-31", "a pull request"),
-    when="torchao>=0.7,<0.12",
+    when="torchao>=0.10,<0.13",
     match=r"(?s)lerp.*expected dtype (torch\.bfloat16|c10::BFloat16) for `end`",
     in_logs={"where": "^torchao/.*optim", "sure": False, "hints": False},
     seen_on="cpu",

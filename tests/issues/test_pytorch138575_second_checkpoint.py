@@ -21,7 +21,7 @@ BUG = Bug(
     needs="resume",
     provided="if one dict of `Stateful` objects is loaded and later saved",
     upstream=("closed", "2026-12-31", "a pull request"),
-    when="torch>=2.2,<2.6",
+    when="torch>=2.4,<2.6",
     match="AssertionError: the checkpoint of step 3 has step 1",
     in_logs=[],
     seen_on="cpu",

@@ -23,7 +23,7 @@ BUG = Bug(
     needs="ddp compile model inductor",
     provided="with sequences of varying length",
     upstream=("closed", "2026-12-31"),
-    when="torch>=2.3,<2.6",
+    when="torch>=2.2,<2.6",
     mismatch={"kind": "feature", "count": 1},
     match="compiled again on every step",
     in_logs=[],

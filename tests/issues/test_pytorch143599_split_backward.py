@@ -28,13 +28,13 @@ REPORT = Bug(
 BUG = REPORT.but(when="torch>=2.7,<2.8", match="SIGSEGV", where="stage_backward_weight")
 # In place of that crash, a compiled block's node refuses to be read.
 REFUSED = REPORT.but(
-    when="torch>=2.8,<2.9",
+    when="torch>=2.8,<2.12",
     match="Attribute '_input_metadata' is invalid for this instance",
     where="^stage_backward_weight$",
 )
 # Later releases stop in the pass before it, which asks to keep the compiled graph.
 LATER = REPORT.but(
-    when="torch>=2.8",
+    when="torch>=2.12",
     match="compiled with non-empty donated buffers",
     where="^stage_backward_input$",
     in_logs={"hints": False},

@@ -24,7 +24,9 @@ REPORT = Bug(
     upstream=("closed", "2026-12-31"),
     seen_on="cpu",
 )
-BUG = REPORT.but(when="torch>=2.6,<2.9", match="is not tracked with proxy", in_logs={"sure": False})
+BUG = REPORT.but(
+    when="torch>=2.6,<2.14", match="is not tracked with proxy", in_logs={"sure": False}
+)
 # Older releases trip over the symbols sooner.
 EARLIER = REPORT.but(
     when="torch>=2.5,<2.6",

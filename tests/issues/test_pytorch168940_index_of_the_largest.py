@@ -22,7 +22,7 @@ BUG = Bug(
     needs="tp",
     provided="if the indices of `max` or `min` over shards are used",
     upstream=("closed", "2026-12-31"),
-    when="torch>=2.5,<2.12",
+    when="torch>=2.5,<2.11",
     mismatch={"step": 1, "kind": "loss", "size": (0.05, 0.06), "count": 1},
     seen_on="cpu",
 )

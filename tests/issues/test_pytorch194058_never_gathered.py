@@ -23,7 +23,7 @@ BUG = Bug(
     needs="fsdp2 mixed nosync",
     provided="if a unit takes no part in the forward pass",
     upstream=("closed", "2026-12-31", "a pull request"),
-    when="torch>=2.6,<2.15",
+    when="torch>=2.7,<2.15",
     match="'FSDPParam' object has no attribute '_unsharded_param'",
     where="to_accumulated_grad_if_needed",
     seen_on="cpu",

@@ -7,28 +7,17 @@ never saw it computed.
 import pytest
 import torch
 
-from fixtures import models, widths
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-REPORT = Bug(
-    "pytorch/pytorch#159709",
-    about="A compiled sum of two DTensors of three dimensions fails with dynamic shapes.",
-    workaround="compile with `dynamic=False`.",
-    needs="tp compile model",
-    provided="with dynamic shapes",
-    upstream=("closed", "2026-12-31"),
-    seen_on="cpu",
-)
-BUG = REPORT.but(
-    when="torch>=2.6,<2.14", match="is not tracked with proxy", in_logs={"sure": False}
-)
+BUG = bugs.UNTRACKED_STRIDE
 # Older releases trip over the symbols sooner.
-EARLIER = REPORT.but(
+EARLIER = BUG.but(
     when="torch>=2.5,<2.6",
     match="unhashable type: non-nested SymInt",
     where="_dtensor_spec",

@@ -23,6 +23,7 @@ BUG = Bug(
     match=r"NF4Tensor dispatch: attempting to run _c10d_functional\.all_gather_into_tensor",
     seen_on="cpu",
 )
+LATER = bugs.UNKNOWN_WRAPPER.but(needs="fsdp2 fullstate", provided="with torchao's NF4 weights")
 
 
 def gather(quantized):
@@ -40,7 +41,7 @@ def gather(quantized):
 @pytest.mark.parametrize(
     "quantized",
     [
-        pytest.param(True, id="fsdp2-eager-fullstate-nf4", marks=expect(BUG, bugs.UNKNOWN_WRAPPER)),
+        pytest.param(True, id="fsdp2-eager-fullstate-nf4", marks=expect(BUG, LATER)),
         pytest.param(False, id="fsdp2-eager-fullstate"),
     ],
 )

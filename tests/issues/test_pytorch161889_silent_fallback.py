@@ -34,5 +34,5 @@ def train(selective):
         pytest.param(False, id="ddp-compile-aot-recompute"),
     ],
 )
-def test_compiled_before_it_is_checkpointed(torchrun, selective):
+def test_a_graph_inside_a_checkpoint(torchrun, selective):
     assert_matches_reference(torchrun(train, selective, nproc=torchrun.nproc))

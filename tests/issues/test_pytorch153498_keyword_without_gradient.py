@@ -9,10 +9,8 @@ import torch
 
 import multirank
 from fixtures import models
-from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
-from fixtures.plans import parallel, pipeline
-from fixtures.training import Training
+from fixtures.plans import pipeline
 from multirank.bugs.marker import Bug, expect
 
 BUG = Bug(
@@ -32,15 +30,8 @@ BUG = Bug(
 
 
 def train(kind):
-    def wrap(model):
-        model.register_forward_pre_hook(lambda _, inputs, __: (inputs, {}), with_kwargs=True)
-        return pipeline.keep_stage(model, mesh)
-
-    mesh = parallel.mesh()
-    model = models.linears(32, 32, 32)
     positions = torch.arange(4, device=multirank.device())
-    loop = pipeline.Listed(2, mesh=mesh, kind=kind, keywords={"positions": positions})
-    return Training.of(model, wrap, split=Split(), loop=loop).run()
+    return pipeline.with_keywords(models.linears(32, 32, 32), kind, positions=positions).run()
 
 
 @pytest.mark.parametrize(

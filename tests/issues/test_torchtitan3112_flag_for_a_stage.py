@@ -7,10 +7,8 @@ before the model sees it, which makes no difference to that.
 import pytest
 
 from fixtures import models
-from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
-from fixtures.plans import parallel, pipeline
-from fixtures.training import Training
+from fixtures.plans import pipeline
 from multirank.bugs.marker import Bug, expect
 
 BUG = Bug(
@@ -31,14 +29,7 @@ BUG = Bug(
 
 
 def train(kind):
-    def wrap(model):
-        model.register_forward_pre_hook(lambda _, inputs, __: (inputs, {}), with_kwargs=True)
-        return pipeline.keep_stage(model, mesh)
-
-    mesh = parallel.mesh()
-    model = models.linears(32, 32, 32)
-    loop = pipeline.Listed(2, mesh=mesh, kind=kind, keywords={"causal": True})
-    return Training.of(model, wrap, split=Split(), loop=loop).run()
+    return pipeline.with_keywords(models.linears(32, 32, 32), kind, causal=True).run()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Chooses the cells of the grid, cheapest first."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from _pytest.mark import KeywordMatcher
 
 from fixtures import bugs
 from fixtures.grid import cells, exploring, selecting
+from multirank.base.failure import Failure
 from multirank.bugs.marker import expect
 
 
@@ -34,6 +36,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("cell", [case(cell, marks[cell]) for cell in every])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A bug's `only` was written for the listed cells. In another, its `needs` are enough."""
+    try:
+        return (yield)
+    except Exception as error:
+        if (cell := item.funcargs["cell"]) not in every_listed():
+            for mark in expect(*bugs.unforeseen(cell.recipe, Failure.from_exception(error))):
+                item.add_marker(mark)
+        raise
+
+
 def case(cell, marks):
     return pytest.param(cell, id=cell.name, marks=[*expect(*bugs.of_recipe(cell.recipe)), *marks])
 
@@ -42,12 +56,16 @@ def drawn(option):
     if not (count := option.multirank_explore):
         return []
     seed = option.multirank_explore_seed
-    known = [cell for size in ("smoke", "default", "pairs") for cell in listed(size)]
-    return exploring.draw(count, option.multirank_seed if seed is None else seed, known)
+    return exploring.draw(count, option.multirank_seed if seed is None else seed, every_listed())
 
 
 def listed(size):
     return cells.read(Path(__file__).with_name(f"{size}.txt"))
+
+
+@functools.cache
+def every_listed():
+    return {cell for size in ("smoke", "default", "pairs") for cell in listed(size)}
 
 
 def named(name):

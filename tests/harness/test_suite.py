@@ -10,6 +10,7 @@ import pytest
 from fixtures import bugs
 from fixtures.grid import cells, covering, exploring, reducing, selecting
 from multirank import cli, recipe, suite
+from multirank.base.failure import Failure
 from multirank.bugs import ranges
 from multirank.results import file
 
@@ -163,6 +164,19 @@ def test_the_explorer_draws_new_cells_by_its_seed():
     assert exploring.draw(10, seed=1) == first[:10]
     assert set(exploring.draw(20, seed=2)).isdisjoint(first)
     assert exploring.draw(10, seed=1, known=first[:10]) == first[10:]
+
+
+def test_a_cell_in_no_list_meets_a_bug_by_its_needs_and_its_signature():
+    def found(name, message):
+        met = bugs.unforeseen(cells.parse(name).recipe, Failure([message]))
+        return {bug.id for bug in met}
+
+    message = "max(): Expected reduction dim to be specified for input.numel() == 0"
+    gathered = "fsdp2-float8-gather-adamw-eager-own-uneven-real-plain"
+    padding = "setStorage: sizes [2] are out of bounds"
+    assert found(gathered, padding) == {"pytorch/ao#3982"}
+    assert found(gathered, message) == set(), "it was not raised in float8's code"
+    assert found(gathered.replace("-gather", ""), padding) == set()
 
 
 @pytest.mark.slow

@@ -66,6 +66,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_script_reads_what_it_wrote_and_the_answer_names_where(on_cpu, project):
     checked = on_cpu.check("train.py", "ends")
     assert checked.files in str(checked)

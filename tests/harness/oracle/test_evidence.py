@@ -50,6 +50,7 @@ def by_chance(training):
         always(training)
 
 
+@pytest.mark.slow
 def test_on_ranks_each_draw_has_tokens_of_its_own(torchrun, tmp_path):
     cell = cells.parse("fsdp2-bf16-adamw-eager-own-even-real-plain").recipe
     assert_matches_reference(gaps.gather(torchrun, with_fault, by_chance, cell, tmp_path))

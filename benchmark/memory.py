@@ -46,16 +46,23 @@ ROWS: list[tuple[int, str, str, int, dict[str, Any], int, int, float]] = [
 ]
 
 
+def estimate(
+    config: dict[str, Any], recipe: str, ranks: int, batch: int, length: int, **layout: Any
+) -> float:
+    asked = job.lay_out(recipe, ranks, **layout)
+    plan = suite.load(suite.PREFLIGHT).plan(config, asked, fit.Load(batch, length))
+    plan.train = None
+    if not (tried := trial.of(plan)).peaks:
+        sys.exit(f"no estimate: {plan.refusals or tried.cannot_check or plan.cannot_check}")
+    return max(peak.total for peak in tried.peaks)
+
+
 def main() -> None:
     print("| table | job | published | estimate | error |\n" + "| --- " * 5 + "|")
     for number in map(int, sys.argv[1:]) if sys.argv[1:] else range(len(ROWS)):
         table, model, recipe, ranks, layout, batch, length, published = ROWS[number]
         asked = job.lay_out(recipe, ranks, **layout)
-        plan = suite.load(suite.PREFLIGHT).plan(MODELS[model], asked, fit.Load(batch, length))
-        plan.train = None
-        if not (tried := trial.of(plan)).peaks:
-            sys.exit(f"no estimate: {plan.refusals or tried.cannot_check or plan.cannot_check}")
-        found = max(peak.total for peak in tried.peaks)
+        found = estimate(MODELS[model], recipe, ranks, batch, length, **layout)
         figures = f"{published} | {found:.1f} | {found / published - 1:+.0%}"
         print(f"| {table} | {model}, {asked}, {batch} x {length} | {figures} |", flush=True)
 

@@ -19,7 +19,6 @@ from multirank.check.follower import Follower
 from multirank.check.journal import Compared, Orders, Stepped
 from multirank.launch.driver.call import Request
 from multirank.launch.driver.launcher import Launched
-from multirank.launch.gpus import placement
 from multirank.launch.options import Options
 from multirank.launch.protocol import Scratch, Task, Watch
 from multirank.oracle.gaps import Gap
@@ -92,8 +91,8 @@ class Check:
         saved: Scratch | None = None,
     ) -> _Run:
         __tracebackhide__ = True
-        choices, is_on_cpu = self.choices, placement.usual(self.options).device == "cpu"
-        stands_in = is_on_cpu and bool(task.script) and not choices.plain_cpu
+        choices = self.choices
+        stands_in = bool(task.script) and not choices.plain_cpu
         orders.gpus_to_show = stands_in * (orders.gpus_to_show or nproc)
         seconds = 0 if orders.resume == "again" else choices.watch
         follower = Follower(orders, nproc, seconds, self._handover, self.report)

@@ -15,7 +15,7 @@ class Orders(Message):
     steps: int
     """To be compared in full."""
     gpus_to_show: int = 0
-    """Where CPU ranks stand in for them."""
+    """How many the script is to count. Where there are none, CPU ranks stand in for them."""
     is_witness: bool = False
     resume: str = ""
     """`from` for the run that saves and goes on, and `again` for the one that is resumed."""

@@ -63,8 +63,10 @@ def main(rank, ranks, port=None):
     for step in range(first, 7):
         seed = step - first * ("forgets-data" in WORDS)
         data = torch.Generator(device="cuda").manual_seed(seed * ranks + rank)
-        with torch.cuda.stream(torch.cuda.Stream()):
-            inputs = torch.randn(4, 8, 16, generator=data, pin_memory=True).cuda(non_blocking=True)
+        with torch.cuda.stream(loading := torch.cuda.Stream()):
+            inputs = torch.zeros(4, 8, 16, pin_memory=True).cuda(non_blocking=True)
+            inputs += torch.randn(4, 8, 16, generator=data, device="cuda")
+        torch.cuda.current_stream().wait_stream(loading)
         with torch.autocast("cuda", torch.float16 if "fp16" in WORDS else torch.bfloat16):
             outputs = forward(inputs)
         assert outputs.element_size() == 2

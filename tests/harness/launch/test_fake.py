@@ -161,6 +161,7 @@ if sys.argv[1] == "cpu":
     dist.init_process_group("gloo", rank=mine, world_size=ranks)
 else:
     device, ids = torch.device("fake", mine), [mine]
+    assert min(torch.fake.device_count(), torch.accelerator.device_count()) > 1
     torch.fake.set_device(mine)
     dist.init_process_group("nccl", device_id=device)
     dist.barrier(device_ids=ids)

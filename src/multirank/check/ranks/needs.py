@@ -12,6 +12,7 @@ from torch import nn
 
 import multirank
 from multirank.base import current
+from multirank.launch.gpus import indices
 from multirank.oracle import layouts, torchao
 from multirank.oracle.layouts import fsdp1
 from multirank.standins import active, needed
@@ -19,10 +20,12 @@ from multirank.standins import active, needed
 
 def before_the_run(gpus_to_show: int = 0) -> None:
     needed.by("any script")
-    if gpus_to_show:
+    if gpus_to_show and _is_on_cpu():
         needed.for_cuda(gpus_to_show)
-    else:
-        needed.by("a script as it is")
+        return
+    needed.by("a script as it is")
+    if gpus_to_show > int(os.environ["WORLD_SIZE"]):
+        indices.show(multirank.device().type, gpus_to_show)
 
 
 def wrappers_asked_for() -> set[str]:

@@ -14,13 +14,12 @@ import torch.distributed as dist
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
 
-from multirank.standins import devices
+from multirank.standins import asking, devices
 
 
 def fold(kind: str, count: int) -> None:
     """From here on, in this process, for devices of this kind, such as `cuda`."""
-    module = getattr(torch, kind)
-    libraries = filter(None, [module, getattr(torch, "accelerator", None)])
+    module, libraries = getattr(torch, kind), _libraries(kind)
     takers = [
         *((library, name) for library in libraries for name in dir(library) if name[0] != "_"),
         *((owner, "__init__") for owner in (DistributedDataParallel, FullyShardedDataParallel)),
@@ -29,6 +28,16 @@ def fold(kind: str, count: int) -> None:
         (module.device, "__init__"),
     ]
     devices.redirect(functools.partial(_folded, kind, count), takers, ["to", kind])
+
+
+def show(kind: str, count: int) -> None:
+    """Scripts start as many ranks as they count GPUs, or stop if there are too few."""
+    for library in _libraries(kind):
+        asking.show(library, "device_count", lambda: count)
+
+
+def _libraries(kind: str) -> list[Any]:
+    return [getattr(torch, name) for name in (kind, "accelerator") if hasattr(torch, name)]
 
 
 def _folded(kind: str, count: int, value: Any) -> Any:

@@ -38,12 +38,14 @@ def prepare(spec: CallSpec) -> None:
 
         staged.register(spec.device)
         staged.take_the_place_of_nccl()
-    if spec.device == "cpu" or spec.gpus >= int(os.environ["LOCAL_WORLD_SIZE"]):
+    ranks = int(os.environ["LOCAL_WORLD_SIZE"])
+    if spec.device == "cpu" or spec.gpus >= ranks:
         return
     if spec.task.script or spec.task.watch:
         from multirank.launch.gpus import indices
 
         indices.fold(spec.device, spec.gpus)
+        indices.show(spec.device, ranks)
     else:  # a test runs on torch as it is, and accelerate and transformers take this for an index
         os.environ["LOCAL_RANK"] = str(_index(spec))
 

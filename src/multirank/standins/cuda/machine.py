@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 import time
 import types
 from collections import defaultdict
@@ -17,8 +16,8 @@ import torch.distributed as dist
 from torch._dynamo.variables import ConstantVariable, TensorVariable
 
 from multirank.standins import streams
+from multirank.standins.asking import for_scripts, show
 
-_SEE_THE_TRUTH = {"torch", "torchao", "multirank", "triton", "functorch"}
 _MEMORY = 80 * 2**30
 _DO_NOTHING = (
     "set_device set_device_index set_device_idx synchronize empty_cache init ipc_collect _sleep "
@@ -87,26 +86,26 @@ def show_gpus(count: int) -> None:
     homes = [torch.cuda, torch.cuda.random, torch.cuda.memory, getattr(torch, "accelerator", None)]
     for home in (*homes, getattr(homes[-1], "random", None)):
         for name in filter(functools.partial(hasattr, home), answers):
-            _show(home, name, answers[name])
+            show(home, name, answers[name])
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, functools.partial(_constant, 0))
     for name in ("start", "stop"):
-        _show(torch.cuda.profiler, name, functools.partial(_constant, None))
-    _show(torch.cuda.nccl, "version", lambda: (2, 27, 5))
-    _show(torch.backends.cuda, "is_built", lambda: True)
-    _show(dist, "is_nccl_available", lambda: True)
-    _show(torch, "get_device_module", functools.partial(_module_of, torch.get_device_module))
+        show(torch.cuda.profiler, name, functools.partial(_constant, None))
+    show(torch.cuda.nccl, "version", lambda: (2, 27, 5))
+    show(torch.backends.cuda, "is_built", lambda: True)
+    show(dist, "is_nccl_available", lambda: True)
+    show(torch, "get_device_module", functools.partial(_module_of, torch.get_device_module))
     for name in ("is_autocast_enabled", "get_autocast_dtype", "get_autocast_gpu_dtype"):
-        _show(torch, name, functools.partial(_of_the_cpu, getattr(torch, name.replace("gpu_", ""))))
-    dist.get_backend = _for_scripts(dist.get_backend, lambda group=None: "nccl", own=True)
+        show(torch, name, functools.partial(_of_the_cpu, getattr(torch, name.replace("gpu_", ""))))
+    dist.get_backend = for_scripts(dist.get_backend, lambda group=None: "nccl", own=True)
     torch.cuda.default_generators = (torch.default_generator,) * count
     torch.cuda.Stream, torch.cuda.Event = _Stream, _Event
     for kind in (torch.cuda.device, torch.cuda.device_of):
         kind.__init__ = _on_no_gpu
-    _show(torch._utils, "_get_available_device_type", lambda: "cuda")
+    show(torch._utils, "_get_available_device_type", lambda: "cuda")
     is_cuda = torch._C.TensorBase.is_cuda.__get__
     torch.Tensor.is_cuda = property(
-        _for_scripts(is_cuda, lambda tensor: not tensor.is_meta, own=True)
+        for_scripts(is_cuda, lambda tensor: not tensor.is_meta, own=True)
     )
     TensorVariable.method_attr_is_cuda = lambda tensor, tracer: ConstantVariable.create(
         "-packages/" not in tracer.f_code.co_filename
@@ -127,22 +126,3 @@ def _module_of(real: Callable[..., Any], device: Any = None) -> Any:
 
 def _of_the_cpu(real: Callable[..., Any], device_type: str = "cuda") -> Any:
     return real("cpu" if device_type == "cuda" else device_type)
-
-
-def _show(home: Any, name: str, answer: Callable[..., Any]) -> None:
-    setattr(home, name, _for_scripts(getattr(home, name), answer))
-
-
-def _for_scripts(real: Callable[..., Any], answer: Callable[..., Any], own: bool = False) -> Any:
-    """With `own`, not for libraries either: they ask so before they use what only a GPU has."""
-
-    @functools.wraps(real)
-    def by_who_asks(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # which cannot look at a frame
-            return answer(*args, **kwargs)
-        frame = sys._getframe(1)
-        knows = frame.f_globals.get("__name__", "").partition(".")[0] in _SEE_THE_TRUTH
-        knows |= own and "-packages/" in frame.f_code.co_filename
-        return (real if knows else answer)(*args, **kwargs)
-
-    return by_who_asks

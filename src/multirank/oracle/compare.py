@@ -70,6 +70,10 @@ class Moved:
         return Moved(max(self.distance, other.distance), max(self.as_factor, other.as_factor))
 
 
+def no_gradient(step: int, name: str, kind: str = "gradient") -> Gap:
+    return Gap(step, kind, name, math.inf, " (it has none)", problem="missing")
+
+
 def gradients(
     step: int,
     found: Tensors,
@@ -83,7 +87,7 @@ def gradients(
         yield Gap(step, kind, name, math.inf, " (it should have none)", problem="unexpected")
     for name, wanted in expected.items():
         if name not in found:
-            yield Gap(step, kind, name, math.inf, " (it has none)", problem="missing")
+            yield no_gradient(step, name, kind)
             continue
         size, elements = distance(found[name], wanted), wanted.numel()
         if precision and size <= tolerances.FLOOR[precision]:

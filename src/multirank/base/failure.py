@@ -95,6 +95,9 @@ def _alone(link: BaseException) -> Failure:
         if not frame.f_globals.get("__name__", "").startswith(_SCAFFOLDING)
         for place in (frame.f_code.co_filename, frame.f_code.co_name)
     ]
+    # The code that dynamo was tracing never ran, so it has no frame in the traceback.
+    traced = getattr(link, "real_stack", None) or ()
+    places += [place for frame in traced for place in (frame.filename, frame.name)]
     if carried:
         return replace(carried, places=[*carried.places, *places])
     text = _without_source(describe(link))

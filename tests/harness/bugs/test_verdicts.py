@@ -82,6 +82,16 @@ def test_where_is_tried_on_files_and_functions(where, fits):
     assert bug(where=where).fits(SIGNATURE) == fits
 
 
+def test_where_is_tried_on_the_code_that_was_being_compiled():
+    torch = pytest.importorskip("torch")
+
+    def never_runs(x):
+        return x @ x
+
+    failure = caught(lambda: torch.compile(never_runs, backend="eager")(torch.ones(2, 3)))
+    assert bug(match="matmul", where="^never_runs$").fits(failure)
+
+
 def test_match_is_tried_on_the_type_and_on_causes():
     def fail():
         raise KeyError("outer") from OSError("boom 7")

@@ -12,8 +12,6 @@ from multirank.releases.sets import ReleaseSet
 from multirank.results import file
 from multirank.results.record import Record
 
-"""These always run, as a bug may come and go between two sets."""
-
 
 def in_order(releases: Sequence[ReleaseSet], out: Path) -> list[ReleaseSet]:
     """Those that lie between others come last. Raises BadInput if one would lack their results."""
@@ -30,7 +28,8 @@ def in_order(releases: Sequence[ReleaseSet], out: Path) -> list[ReleaseSet]:
 def settled(release: ReleaseSet, out: Path) -> list[str]:
     """The tests that ended alike on all of its neighbours, and did not fail.
 
-    Only those with parameters: pytest deselects by the start of an id, and theirs have a clear end.
+    Never a report, as its bug may come and go between two sets. And only those with parameters:
+    pytest deselects by the start of an id, and theirs have a clear end.
     """
     paths = [out / f"{name}.jsonl" for name in release.between]
     if not paths or not all(path.exists() for path in paths):  # one of them would not install

@@ -8,24 +8,14 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from fixtures import models
+from fixtures import bugs, models
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import parallel
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-BUG = Bug(
-    "pytorch/pytorch#104674",
-    about="Compiling under DDP fails on a model with activation checkpointing or an autograd "
-    "function.",
-    workaround="set `torch._dynamo.config.optimize_ddp = False`.",
-    needs="ddp compile model recompute",
-    upstream=("closed", "2026-12-31"),
-    when="torch>=2.1,<2.6",
-    match="DDPOptimizer backend: Found a higher order op in the graph",
-    seen_on="cpu",
-)
+BUG = bugs.CHECKPOINT_IN_A_GRAPH
 
 
 class Recomputing(wiring.Pair):

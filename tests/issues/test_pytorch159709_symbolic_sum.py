@@ -17,13 +17,7 @@ from fixtures.training import Training
 from multirank.bugs.marker import expect
 
 BUG = bugs.UNTRACKED_STRIDE
-# Older releases trip over the symbols sooner.
-EARLIER = BUG.but(
-    when="torch>=2.5,<2.6",
-    match="unhashable type: non-nested SymInt",
-    where="_dtensor_spec",
-    in_logs={"sure": False},
-)
+EARLIER = bugs.UNHASHABLE_STRIDE
 
 
 class Summed(wiring.Pair):

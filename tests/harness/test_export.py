@@ -34,8 +34,7 @@ def with_its_markers(report, case):
         for parameters in test.pytestmark[0].args[1]
         if parameters.id == case
     )
-    slow = [pytest.mark.slow] * (report != "ao652")
-    return pytest.param(f"{report} and {case}]", marks=[*marks, *slow], id=report)
+    return pytest.param(f"{report} and {case}]", marks=marks, id=report)
 
 
 def run_exported(test, tmp_path):
@@ -54,6 +53,7 @@ def run_exported(test, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", [with_its_markers(*pair) for pair in FOUNDING.items()])
 def test_a_founding_report_ends_the_same_way(test, tmp_path):
     done = run_exported(test, tmp_path)

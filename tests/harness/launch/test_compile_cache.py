@@ -24,6 +24,7 @@ def compile_and_run(factor, break_the_lowering=False):
     return result, {path: path.stat().st_mtime_ns for path in libraries}
 
 
+@pytest.mark.slow
 def test_a_kernel_is_reused_but_the_compiler_still_runs(warm):
     ((first, built),) = warm(compile_and_run, 2, nproc=1)
     assert built

@@ -33,6 +33,7 @@ def on_nodes(torchrun_with, tmp_path):
     assert list(tmp_path.glob("multirank-*")) == []
 
 
+@pytest.mark.slow
 def test_ranks_are_spread_over_the_nodes(on_nodes):
     def look():
         return sum_of_ranks(), os.environ["LOCAL_RANK"], os.environ["NODE"], os.getpid()

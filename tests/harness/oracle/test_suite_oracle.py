@@ -75,6 +75,7 @@ def test_a_planted_fault_is_caught_and_named(torchrun, tmp_path, fault, message,
         (rounds_to_nearest, ("ddp", "bf16", "sr"), "step 1: the rounding of "),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_of_one_feature_is_caught(torchrun, tmp_path, fault, values, message):
     with pytest.raises(Mismatch, match=message):
         assert_matches_reference(torchrun(with_fault, fault, cell_with(*values), tmp_path))

@@ -71,8 +71,11 @@ def test_a_release_on_which_the_plain_job_fails_names_the_bug(ask):
 def test_a_bug_of_one_way_to_compile_is_not_blamed_on_every_way(ask):
     releases = ask("--recipe", "fsdp2 tp compile")["releases"]
     conditions = [one["bugs"].get("pytorch/torchtitan#534") for one in releases]
-    assert {one[0] for one in conditions if one is not None} == {
-        "when the model is compiled as a whole"
+    assert {tuple(one) for one in conditions if one is not None} == {
+        (
+            "when the model is compiled as a whole",
+            "if its graph breaks, as with FSDP2, checkpointing or routing to experts",
+        )
     }
     assert "works" in {one["state"] for one in releases}
 

@@ -6,29 +6,18 @@ The recompile makes the slice's end a symbol, and DTensor's rule insists on an i
 import pytest
 import torch
 
-from fixtures import models, widths
+from fixtures import bugs, models, widths
 from fixtures.batches import Split
 from fixtures.gaps import assert_matches_reference
 from fixtures.models import wiring
 from fixtures.plans import tensor_parallel
 from fixtures.training import Training
-from multirank.bugs.marker import Bug, expect
+from multirank.bugs.marker import expect
 
-REPORT = Bug(
-    "pytorch/pytorch#152954",
-    about="A compiled slice of a DTensor fails once the function has seen a second length.",
-    workaround="compile with `dynamic=False`.",
-    needs="tp compile model",
-    provided="if a DTensor is sliced at varying lengths",
-    upstream=("closed", "2026-12-26"),
-    seen_on="cpu",
-)
-BUG = REPORT.but(
-    when="torch>=2.6,<2.9", match=r"function getitem>\(\*\(DTensor", where="^gen_slice_strategy$"
-)
+BUG = bugs.SYMBOLIC_SLICE
 # Older releases trip over the symbol sooner.
-EARLIER = REPORT.but(
-    when="torch>=2.5,<2.6", match="(?s)getitem.*unhashable type: non-nested SymInt"
+EARLIER = BUG.but(
+    when="torch>=2.5,<2.6", match="(?s)getitem.*unhashable type: non-nested SymInt", where=None
 )
 
 

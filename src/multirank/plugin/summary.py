@@ -66,8 +66,8 @@ def _bugs(records: Sequence[Record]) -> Iterator[str]:
     """Each bug under the worst of the verdicts that its tests gave it, and in words if it shows."""
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
-        for bug in record.bugs:
-            tallies[bug.id][bug.verdict] += 1
+        for bug_id in {bug.id for bug in record.bugs}:
+            tallies[bug_id][record.verdict_of(bug_id)] += 1
     rows = [(sorted(t, key=WORST_FIRST.index), bug_id) for bug_id, t in tallies.items()]
     rows.sort(key=lambda row: (WORST_FIRST.index(row[0][0]), row[1]))
     first = max((len(verdicts[0]) for verdicts, _ in rows), default=0)

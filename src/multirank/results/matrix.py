@@ -62,7 +62,7 @@ def devices(records: Iterable[Record]) -> list[str]:
 
 def bug_state(record: Record, bug_id: str) -> str:
     """The worst that a test says of a bug that it is marked with."""
-    worst = min([bug.verdict for bug in record.bugs if bug.id == bug_id], key=WORST_FIRST.index)
+    worst = record.verdict_of(bug_id)
     return OUT_OF_RANGE if worst == "passed" and record.signature else worst
 
 

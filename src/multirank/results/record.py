@@ -54,6 +54,10 @@ class Record:
     def has_failed(self) -> bool:
         return self.verdict in FAILING
 
+    def verdict_of(self, bug_id: str) -> str:
+        """The worst among a bug's markers, of which a test has one for each form of the bug."""
+        return min((bug.verdict for bug in self.bugs if bug.id == bug_id), key=WORST_FIRST.index)
+
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Record:
         """Raises ValueError, with the cause, for data of another shape."""

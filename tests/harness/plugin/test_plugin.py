@@ -82,6 +82,18 @@ def test_every_verdict_reaches_the_terminal_junit_and_the_results_file(
             assert re.search(rf"{verdict}: .*a/b#{number}", failure.text)
 
 
+def test_the_summary_counts_a_test_once_however_many_forms_its_bug_has(project):
+    project.makepyfile(
+        test_it="""
+        import pytest
+        @pytest.mark.known_bug("a/b#1", when="pytest<3", match="bang")
+        @pytest.mark.known_bug("a/b#1", when="pytest>=3", match="boom")
+        def test_two_forms(): raise RuntimeError("boom")
+        """
+    )
+    project.runpytest_subprocess().stdout.fnmatch_lines(["known  a/b#1  *  (1 known)"])
+
+
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
 def test_a_malformed_marker_is_a_collection_error_that_names_the_test(project, workers):
     project.makepyfile(

@@ -1,6 +1,7 @@
 """What several of the harness's tests share."""
 
 import contextlib
+import signal
 import time
 
 import psutil
@@ -46,6 +47,11 @@ def eventually(condition, seconds=15):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
+
+
+def heed_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def is_alive(process):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from packaging.version import Version
-from support import eventually, nightly, record, run_of
+from support import eventually, heed_ctrl_c, nightly, record, run_of
 
 from multirank import cli, suite
 from multirank.base.errors import BadInput
@@ -106,7 +106,7 @@ def test_an_interrupted_sweep_keeps_what_it_finished_and_the_next_says_that_it_w
 ):
     def start():
         command = [sys.executable, "-m", "multirank", "sweep", "--here", "--sets=sets.ini"]
-        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c)
 
     monkeypatch.setenv("UV_INDEX", index)
     here = tmp_path / "project"

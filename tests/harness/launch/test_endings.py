@@ -7,7 +7,7 @@ import sys
 
 import psutil
 import pytest
-from support import eventually, is_alive
+from support import eventually, heed_ctrl_c, is_alive
 
 from multirank.results import file
 
@@ -23,11 +23,6 @@ def body():
 def test_first(): pass
 def test_it(torchrun): torchrun(body)
 """
-
-
-def heed_ctrl_c():
-    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.fixture

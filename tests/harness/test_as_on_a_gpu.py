@@ -10,7 +10,7 @@ from fixtures import available
 from fixtures.grid import build, cells, layout
 from multirank import suite
 from multirank.base import current
-from multirank.standins import numerics
+from multirank.standins import numerics, streams
 
 PAIRS = cells.read(suite.root() / "tests" / "combinations" / "pairs.txt")
 
@@ -100,3 +100,12 @@ def test_check_counts_its_steps_though_the_references_step_raised(warm):
     checked = warm.check(train_with, OfOneKind)
     assert checked.steps == 3
     assert any("does not run on plain copies" in line for line in checked.not_compared)
+
+
+@pytest.mark.slow
+def test_inductor_needs_no_driver_for_a_constant_that_only_passes_for_pinned(warm):
+    def body():
+        streams.for_offload()
+        return torch.compile(lambda: torch.tensor(list(range(16))))().sum().item()
+
+    assert warm(body, nproc=1) == [120]

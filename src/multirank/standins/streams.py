@@ -121,6 +121,9 @@ def for_offload() -> None:
         active.note("ordinary memory for pinned")
         torch.Tensor.pin_memory = lambda tensor, device=None: tensor
         torch.Tensor.is_pinned = lambda tensor, device=None: True
+        allocators: Any = torch._C._dynamo.guards
+        if hasattr(allocators, "_empty_strided_cpu_pinned"):  # Inductor believes `is_pinned`
+            allocators._empty_strided_cpu_pinned = allocators._empty_strided_cpu
         _for_offload()
         handle = sys.modules["torch.distributed.fsdp._runtime_utils"].FlatParamHandle
         prepare = handle.prepare_gradient_for_backward
